@@ -1,0 +1,56 @@
+//! Fabric NICs.
+
+use serde::{Deserialize, Serialize};
+
+use super::{BusId, Locality};
+
+/// A NIC's position in the inventory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct NicIndex(pub u16);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Fabric {
+    InfiniBand,
+    Roce,
+    Efa,
+    Slingshot,
+    OmniPath,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Nic {
+    pub bus_id: BusId,
+    /// The name that MPI libraries take: `mlx5_0`, `rdmap16s27`, `cxi0`.
+    pub name: String,
+    pub fabric: Fabric,
+    /// Port numbers, from 1. Empty when the NIC is down.
+    pub active_ports: Vec<u8>,
+    /// Its IP interfaces, such as `ib0`.
+    pub interfaces: Vec<String>,
+    pub locality: Locality,
+}
+
+impl Nic {
+    pub fn is_up(&self) -> bool {
+        !self.active_ports.is_empty()
+    }
+
+    /// Whether a user who typed `text` means this NIC.
+    pub fn is_named(&self, text: &str) -> bool {
+        self.name == text
+            || self.interfaces.iter().any(|interface| interface == text)
+            || text.parse() == Ok(self.bus_id)
+    }
+}
+
+impl Fabric {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::InfiniBand => "infiniband",
+            Self::Roce => "roce",
+            Self::Efa => "efa",
+            Self::Slingshot => "slingshot",
+            Self::OmniPath => "omni-path",
+        }
+    }
+}

@@ -1,0 +1,6 @@
+//! The gpubroker daemon and command.
+//!
+//! Data flows one way: discovery, inventory, placement, ledger, service.
+
+pub mod inventory;
+pub mod text;

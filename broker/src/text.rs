@@ -1,0 +1,34 @@
+//! Small pieces of wording that messages and tables share.
+
+/// Ascending numbers as a list of ranges, such as `0-3,6`.
+pub fn ranges(numbers: impl IntoIterator<Item = u32>) -> String {
+    let numbers: Vec<u32> = numbers.into_iter().collect();
+    let runs = numbers.chunk_by(|a, b| a.checked_add(1) == Some(*b));
+    comma_list(runs.map(|run| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    }))
+}
+
+pub fn comma_list(items: impl IntoIterator<Item = impl ToString>) -> String {
+    let items: Vec<String> = items.into_iter().map(|item| item.to_string()).collect();
+    items.join(",")
+}
+
+/// A number with its noun, such as `1 GPU` or `3 GPUs`.
+pub fn count(number: usize, noun: &str) -> String {
+    let plural = if number == 1 { "" } else { "s" };
+    format!("{number} {noun}{plural}")
+}
+
+/// Text with everything escaped that a terminal or a log would act on.
+pub fn plain(text: &str) -> String {
+    let mut escaped = String::with_capacity(text.len());
+    for character in text.chars() {
+        match character {
+            '"' | '\'' | '\\' => escaped.push(character),
+            _ => escaped.extend(character.escape_debug()),
+        }
+    }
+    escaped
+}

@@ -1,0 +1,1 @@
+//! Lease GPUs from the node's gpubroker.
