@@ -2,5 +2,7 @@
 //!
 //! Data flows one way: discovery, inventory, placement, ledger, service.
 
+pub mod discovery;
+pub mod driver;
 pub mod inventory;
 pub mod text;

@@ -34,14 +34,57 @@ pub struct CpuLayout {
 }
 
 impl CpuLayout {
+    /// Puts what a source says into shape. A CPU that no core claims is a core of its own.
+    pub fn new(online: &CpuSet, cores: Vec<CpuSet>, numa: Vec<CpuDomain>, packages: Vec<CpuDomain>) -> Self {
+        let cores = cores.into_iter().chain(online.iter().map(|cpu| CpuSet::from_iter([cpu])));
+        let mut cores: Vec<CpuSet> = cores.filter_map(first_claims(online)).collect();
+        cores.sort_by_key(|core| core.iter().next());
+        Self { cores, numa_nodes: disjoint(online, numa), packages: disjoint(online, packages) }
+    }
+
     pub fn all(&self) -> CpuSet {
         self.cores.iter().flat_map(CpuSet::iter).collect()
+    }
+}
+
+/// hwloc gives a node that is only memory the CPUs beside it. The smallest, lowest node owns them.
+fn disjoint(online: &CpuSet, mut domains: Vec<CpuDomain>) -> Vec<CpuDomain> {
+    domains.sort_by_cached_key(|domain| (domain.cpus.len(), domain.id));
+    let mut claim = first_claims(online);
+    let claimed = |CpuDomain { id, cpus }| Some(CpuDomain { id, cpus: claim(cpus)? });
+    let mut domains: Vec<CpuDomain> = domains.into_iter().filter_map(claimed).collect();
+    domains.sort_by_key(|domain| domain.id);
+    domains
+}
+
+/// Passes a set's online CPUs, unless there are none or an earlier set had one of them.
+fn first_claims(online: &CpuSet) -> impl FnMut(CpuSet) -> Option<CpuSet> {
+    let mut taken = CpuSet::default();
+    move |cpus| {
+        let cpus =
+            (cpus.intersects(online) && !cpus.intersects(&taken)).then(|| cpus.intersection(online))?;
+        taken.extend(cpus.iter());
+        Some(cpus)
     }
 }
 
 impl CpuSet {
     /// Linux's own ceiling. Higher numbers are left out of a set.
     pub const LIMIT: u32 = 8192;
+
+    /// Reads a mask of the kernel, hwloc or NCCL: 32-bit hexadecimal words between commas, highest
+    /// first. An empty word is zero.
+    pub fn from_mask(text: &str) -> Option<Self> {
+        let mut set = Self::default();
+        for (first, word) in (0..Self::LIMIT).step_by(32).zip(text.rsplit(',')) {
+            let digits = word.trim().trim_start_matches("0x");
+            let word = if digits.is_empty() { 0 } else { u32::from_str_radix(digits, 16).ok()? };
+            if word != 0 {
+                set.extend((0..32).filter(|bit| word >> bit & 1 == 1).map(|bit| first + bit));
+            }
+        }
+        Some(set)
+    }
 
     pub fn insert(&mut self, cpu: u32) {
         if cpu >= Self::LIMIT {
@@ -96,10 +139,16 @@ impl CpuSet {
     }
 }
 
+impl Extend<u32> for CpuSet {
+    fn extend<I: IntoIterator<Item = u32>>(&mut self, cpus: I) {
+        cpus.into_iter().for_each(|cpu| self.insert(cpu));
+    }
+}
+
 impl FromIterator<u32> for CpuSet {
     fn from_iter<I: IntoIterator<Item = u32>>(cpus: I) -> Self {
         let mut set = Self::default();
-        cpus.into_iter().for_each(|cpu| set.insert(cpu));
+        set.extend(cpus);
         set
     }
 }

@@ -16,6 +16,8 @@ pub use nic::{Fabric, Nic, NicIndex};
 
 /// The most GPUs that a node may have.
 pub const MAX_GPUS: usize = 256;
+/// The most fabric NICs that a node may have.
+pub const MAX_NICS: usize = 1024;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Inventory {

@@ -1,0 +1,53 @@
+//! Fabric NICs in sysfs: the verbs class, which has EFA and Omni-Path too, and Slingshot's own.
+
+use std::{fs, path::Path};
+
+use super::bus::{Bus, Device};
+use crate::{
+    discovery::pci::MELLANOX,
+    driver::{ports, sysfs},
+    inventory::{Fabric, Nic},
+};
+
+pub fn read(root: &Path, bus: &Bus) -> Vec<Nic> {
+    // Software devices, such as Soft-RoCE, have no PCI function and drop out here.
+    let on_bus = |class| {
+        let entries = sysfs::entries(root.join(class)).into_iter();
+        entries.filter_map(|(name, folder)| Some((name, bus.behind(&folder)?, folder)))
+    };
+    let verbs = on_bus(ports::VERBS_CLASS)
+        .filter_map(|(name, device, folder)| Some((name, device, verbs_fabric(device, &folder)?)));
+    let slingshot = on_bus(ports::SLINGSHOT_CLASS).map(|(name, device, _)| (name, device, Fabric::Slingshot));
+
+    let nic = |(name, device, fabric): (String, &Device, Fabric)| Nic {
+        bus_id: device.function.bus_id,
+        active_ports: ports::active(root, &name, fabric),
+        name,
+        fabric,
+        interfaces: sysfs::entries(device.folder.join("net")).into_iter().map(|(name, _)| name).collect(),
+        locality: device.function.locality.clone(),
+    };
+    verbs.chain(slingshot).map(nic).collect()
+}
+
+fn verbs_fabric(device: &Device, verbs: &Path) -> Option<Fabric> {
+    if let Some(fabric) = device.function.ids.fabric() {
+        return Some(fabric);
+    }
+    // Type 1 is a channel adapter. The others, iWARP and usNIC, are not what UCX would be steered to.
+    if sysfs::text(verbs.join("node_type")).is_some_and(|kind| !kind.starts_with("1:")) {
+        return None;
+    }
+    if sysfs::numbered(verbs.join("ports"), "").iter().all(|(_, port)| ports::is_ethernet(port)) {
+        return Some(Fabric::Roce);
+    }
+    (!manages_nvswitches(device)).then_some(Fabric::InfiniBand)
+}
+
+/// The ids come first: product data is slow to read, and only root may.
+fn manages_nvswitches(device: &Device) -> bool {
+    let is_marked = |data: Vec<u8>| String::from_utf8_lossy(&data).contains("SMDL=SW_MNG");
+    let ids = device.function.ids;
+    ids.manages_nvswitches()
+        || (ids.vendor == MELLANOX && fs::read(device.folder.join("vpd")).is_ok_and(is_marked))
+}

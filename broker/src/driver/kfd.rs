@@ -1,0 +1,57 @@
+//! Readings of AMD GPUs, from the sysfs files of the kernel's compute driver.
+
+use std::{
+    io::ErrorKind,
+    path::{Path, PathBuf},
+};
+
+use super::{Reading, sysfs};
+
+pub const CLASS: &str = "sys/class/kfd/kfd";
+pub const NODES: &str = "topology/nodes";
+
+pub struct KfdGpu {
+    /// The driver's folder.
+    pub kfd: PathBuf,
+    pub node: PathBuf,
+    pub gpu_id: u32,
+    /// The PCI folder. `None` for a partition, because the figures there are the whole card's.
+    pub card: Option<PathBuf>,
+}
+
+impl KfdGpu {
+    pub fn read(&self) -> Reading {
+        let is_here = |node: &Path| sysfs::value(node.join("gpu_id")) == Some(self.gpu_id);
+        // Nodes are renumbered when one goes.
+        let is_elsewhere = || sysfs::numbered(self.kfd.join(NODES), "").iter().any(|(_, node)| is_here(node));
+        if !is_here(&self.node) && !is_elsewhere() {
+            return match std::fs::read(self.node.join("gpu_id")) {
+                Err(error) if error.kind() != ErrorKind::NotFound => Reading::Unanswered,
+                _ => Reading::Lost,
+            };
+        }
+        if self.kfd.join("proc").read_dir().is_err() {
+            return Reading::Unanswered;
+        }
+
+        let processes = sysfs::numbered(self.kfd.join("proc"), "").into_iter();
+        let (pids, sizes): (Vec<u32>, Vec<u64>) =
+            processes.filter_map(|(pid, folder)| Some((pid, self.memory_of(&folder)?))).unzip();
+        let card_file = |name| self.card.as_ref().map(|card| card.join(name));
+        let memory_used = card_file("mem_info_vram_used").and_then(sysfs::value);
+        // This file asks the firmware, which would keep an idle card from sleeping.
+        let busy = card_file("gpu_busy_percent").filter(|_| !pids.is_empty()).and_then(sysfs::value);
+        Reading::Answered {
+            pids,
+            memory_used_bytes: memory_used.or(Some(sizes.iter().sum())),
+            utilization_percent: busy,
+        }
+    }
+
+    /// `None` unless the process has memory or a queue here. It has a `vram_` file for every GPU it may open.
+    fn memory_of(&self, process: &Path) -> Option<u64> {
+        let bytes = sysfs::value(process.join(format!("vram_{}", self.gpu_id))).unwrap_or(0);
+        let is_here = |(_, queue): &(u32, PathBuf)| sysfs::value(queue.join("gpuid")) == Some(self.gpu_id);
+        (bytes > 0 || sysfs::numbered(process.join("queues"), "").iter().any(is_here)).then_some(bytes)
+    }
+}
