@@ -39,10 +39,10 @@ fn p4d() -> Survey {
 fn frontier() -> Survey {
     let mut node = Node::new(64, 4, 1);
     for (number, (bus, core)) in [(0xc0, 48), (0xc8, 16), (0xd0, 0), (0xd8, 32)].into_iter().enumerate() {
-        let (first, second) = (node.place(bus, core..core + 8), node.place(bus + 4, core + 8..core + 16));
-        node.gpu(address(bus + 1, 0), MI250X, &first);
-        node.slingshot(address(bus + 5, 0), number, &second);
-        node.gpu(address(bus + 6, 0), MI250X, &second);
+        let (first, second) = (core..core + 8, core + 8..core + 16);
+        node.gpu(address(bus + 1, 0), MI250X, &node.port(bus, 7, first));
+        node.slingshot(address(bus + 5, 0), number, &node.port(bus + 4, 1, second.clone()));
+        node.gpu(address(bus + 6, 0), MI250X, &node.port(bus + 4, 7, second));
     }
     node.link(4, &[(0, 1), (2, 3), (4, 5), (6, 7)]);
     node.link(2, &[(0, 6), (2, 4)]);
@@ -56,13 +56,8 @@ fn perlmutter() -> Survey {
     let quadrants: [(u8, u8, u32); 4] =
         [(0xc1, 0xc2, 0), (0x82, 0x81, 16), (0x41, 0x42, 32), (0x03, 0x01, 48)];
     for (number, (gpu, nic, core)) in quadrants.into_iter().enumerate() {
-        let root_bus = gpu & 0xf0;
-        let [gpu_place, nic_place] = [gpu > nic, nic > gpu].map(|is_second| {
-            let mut place = node.place(root_bus, core..core + 16);
-            let root_port = BusId { function: 1, ..address(root_bus, if is_second { 3 } else { 1 }) };
-            place.bridges.push(root_port.to_string());
-            place
-        });
+        let ports = if gpu < nic { [1, 3] } else { [3, 1] };
+        let [gpu_place, nic_place] = ports.map(|port| node.port(gpu & 0xf0, port, core..core + 16));
         node.gpu(address(gpu, 0), A100, &gpu_place);
         node.slingshot(address(nic, 0), number, &nic_place);
     }
@@ -104,6 +99,13 @@ impl Node {
 
     fn place(&self, root_bus: u8, cores: Range<u32>) -> Locality {
         Locality { cpus: threads(cores, self.core_count), bridges: vec![root_complex(0, root_bus)] }
+    }
+
+    /// Behind a root port of its own.
+    fn port(&self, root_bus: u8, device: u8, cores: Range<u32>) -> Locality {
+        let mut place = self.place(root_bus, cores);
+        place.bridges.push(BusId { function: 1, ..address(root_bus, device) }.to_string());
+        place
     }
 
     fn gpu(&mut self, bus_id: BusId, model: Model, place: &Locality) {

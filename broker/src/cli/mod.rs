@@ -1,0 +1,3 @@
+//! The `gpubroker` command.
+
+pub mod topo_view;

@@ -1,0 +1,3 @@
+//! The broker's state as API messages.
+
+pub mod topology;
