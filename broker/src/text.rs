@@ -32,3 +32,12 @@ pub fn plain(text: &str) -> String {
     }
     escaped
 }
+
+/// The first few items, and how many more there are.
+pub fn abridge(mut items: impl Iterator<Item = String>, named: usize) -> String {
+    let named: Vec<String> = items.by_ref().take(named).collect();
+    match items.count() {
+        0 => named.join(", "),
+        more => format!("{} and {more} more", named.join(", ")),
+    }
+}

@@ -1,0 +1,75 @@
+//! What one rank asks for, in the node's own terms.
+
+use std::collections::BTreeSet;
+
+use super::{Device, Node, Share};
+use crate::inventory::{CpuSet, GpuIndex, NicIndex};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Amount {
+    /// One GPU, or a part of one when ranks outnumber GPUs.
+    Default,
+    Whole(u32),
+    Part(Share),
+    Memory {
+        bytes: u64,
+    },
+    RanksPerGpu(u32),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Binding {
+    Cores,
+    Keep,
+    None,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Ask {
+    pub amount: Amount,
+    /// The devices that it may be given, in order.
+    pub allowed: Vec<Device>,
+    /// What keeps `allowed` from being the whole node, for messages: `--from 0-1`.
+    pub narrowed_by: Vec<String>,
+    /// The GPUs of its allocation: `allowed` before the user's own `--from`.
+    pub reachable: BTreeSet<GpuIndex>,
+    /// The NICs that the user's variables allow. `None`: all.
+    pub nics: Option<BTreeSet<NicIndex>>,
+    pub require_gdr: bool,
+    pub binding: Binding,
+    /// `None`: its share of the cores near its GPUs.
+    pub cores: Option<u32>,
+    /// The CPUs that its cgroup allows. `None`: all.
+    pub cpuset: Option<CpuSet>,
+    /// `None`: it is not bound.
+    pub affinity: Option<CpuSet>,
+}
+
+impl Ask {
+    /// A rank that may use anything on the node.
+    pub fn unrestricted(node: &Node, amount: Amount) -> Self {
+        let gpus = || node.inventory.indexed_gpus().map(|(index, _)| index);
+        Self {
+            amount,
+            allowed: gpus().map(Device::from).collect(),
+            narrowed_by: Vec::new(),
+            reachable: gpus().collect(),
+            nics: None,
+            require_gdr: false,
+            binding: Binding::Cores,
+            cores: None,
+            cpuset: None,
+            affinity: None,
+        }
+    }
+
+    /// The CPUs that its GPUs should be near.
+    pub(super) fn anchor(&self) -> Option<&CpuSet> {
+        self.affinity.as_ref().filter(|_| self.binding == Binding::Keep)
+    }
+
+    pub(super) fn usable_nics<'a>(&'a self, node: &'a Node) -> impl Iterator<Item = NicIndex> + 'a {
+        let all = node.inventory.indexed_nics().map(|(index, _)| index);
+        all.filter(|nic| node.nic_is_usable(*nic) && self.nics.as_ref().is_none_or(|nics| nics.contains(nic)))
+    }
+}

@@ -1,0 +1,119 @@
+//! Narrowing a rank's devices to those that could serve it, and saying what narrowed them.
+
+use std::collections::BTreeSet;
+
+use bytesize::ByteSize;
+
+use super::Demand;
+use crate::{
+    inventory::GpuAccess,
+    placement::{Amount, Ask, Device, Node, Room, Share, Unfit},
+    text,
+};
+
+pub(super) fn allowed_devices(node: &Node, room: &Room, ask: &Ask) -> Result<Vec<Device>, Unfit> {
+    if node.pool.is_empty() {
+        let detail = node.inventory.indexed_gpus().find_map(|(index, gpu)| match &gpu.access {
+            GpuAccess::Unusable(reason) => Some(format!(" (GPU {index}: {reason})")),
+            _ => None,
+        });
+        return Err(Unfit::NoGpus { detail: detail.unwrap_or_default() });
+    }
+    let capacity = |device: Device| room.capacity.get(node, device);
+    let mut allowed = Vec::with_capacity(ask.allowed.len());
+    for &device in &ask.allowed {
+        if capacity(device) > Share::NONE {
+            allowed.push(device);
+        } else {
+            // A seat may hold only some of a card's tiles.
+            allowed.extend(node.tiles(device).into_iter().filter(|&tile| capacity(tile) > Share::NONE));
+        }
+    }
+    if allowed.is_empty() {
+        return Err(Unfit::NoneAllowed { limits: describe_limits(node, room, &[ask]) });
+    }
+
+    if ask.require_gdr {
+        let inventory = &node.inventory;
+        allowed.retain(|device| {
+            let gpu = &inventory.gpu(device.gpu).locality;
+            ask.usable_nics(node)
+                .any(|nic| inventory.distance(gpu, &inventory.nic(nic).locality).is_within_root_complex())
+        });
+        if allowed.is_empty() {
+            return Err(Unfit::NoGdrPair);
+        }
+    }
+    match ask.amount {
+        Amount::Whole(wanted) => {
+            allowed.retain(|device| wanted == 1 || !node.inventory.gpu(device.gpu).is_mig_instance());
+            let available = allowed.iter().map(|&device| capacity(device)).sum();
+            if allowed.is_empty() {
+                return Err(Unfit::SeveralMigInstances { wanted });
+            }
+            allowed.retain(|&device| capacity(device) == Share::WHOLE);
+            if allowed.is_empty() {
+                let (wanted, limits) =
+                    (text::count(wanted as usize, "whole GPU"), describe_limits(node, room, &[ask]));
+                return Err(Unfit::TooMany {
+                    wanted,
+                    available,
+                    limits,
+                    remedy: "leave --gpus out to get the share",
+                });
+            }
+        }
+        Amount::Memory { bytes } => {
+            let largest = allowed.iter().filter_map(|&device| node.memory_bytes(device)).max();
+            let largest = largest.ok_or(Unfit::UnknownMemory)?;
+            if bytes > largest {
+                let size = |bytes| ByteSize(bytes).to_string();
+                return Err(Unfit::TooMuchMemory { wanted: size(bytes), largest: size(largest) });
+            }
+            allowed.retain(|&device| node.memory_bytes(device) >= Some(bytes));
+        }
+        _ => {}
+    }
+    Ok(allowed)
+}
+
+/// Why a demand does not fit even when nothing else runs.
+pub(super) fn explain(node: &Node, room: &Room, asks: &[&Ask], demand: &Demand) -> Unfit {
+    let tiles: BTreeSet<Device> =
+        demand.devices().into_iter().flat_map(|device| node.tiles(device)).collect();
+    let available =
+        tiles.into_iter().map(|tile| node.share_of_gpu(tile, room.capacity.get(node, tile))).sum();
+    let limits = describe_limits(node, room, asks);
+    let (wanted, remedy) = match asks.len() {
+        1 => (demand.describe(node), "ask for fewer"),
+        ranks => (
+            format!("{} for {ranks} ranks", demand.describe(node)),
+            "start fewer ranks, or let them share with --ranks-per-gpu or a fraction such as --gpus 0.5",
+        ),
+    };
+    if demand.total(node) > available {
+        Unfit::TooMany { wanted, available, limits, remedy }
+    } else {
+        Unfit::CannotDivide { wanted, available, limits }
+    }
+}
+
+fn describe_limits(node: &Node, room: &Room, asks: &[&Ask]) -> String {
+    let inventory = &node.inventory;
+    let on_offer =
+        inventory.indexed_gpus().filter(|(gpu, _)| room.capacity.mean(node, (*gpu).into()) > Share::NONE);
+    let on_offer = text::ranges(on_offer.map(|(gpu, _)| gpu.0.into()));
+    let mut limits = vec![if room.nested {
+        format!("the enclosing lease holds GPU {on_offer}")
+    } else if node.pool.len() < inventory.gpus.len() {
+        format!("the pool is GPU {on_offer}")
+    } else {
+        format!("the node has {}", text::count(inventory.gpus.len(), "GPU"))
+    }];
+    let narrowings: BTreeSet<&String> = asks.iter().flat_map(|ask| &ask.narrowed_by).collect();
+    limits.extend(narrowings.into_iter().take(4).map(|narrowing| format!("narrowed by {narrowing}")));
+    if asks.iter().any(|ask| ask.require_gdr) {
+        limits.push("narrowed by --require-gdr".to_owned());
+    }
+    limits.join(", ")
+}

@@ -1,0 +1,91 @@
+//! Fitting a demand onto the GPUs that are free: all of it, or nothing.
+
+mod exclusive;
+mod shared;
+
+use super::{
+    Demand, Device, Holding, Node, Room, Share, Shares,
+    connectivity::remoteness_from_cpus,
+    demand::{Group, Need},
+};
+use crate::inventory::Vendor;
+
+/// Each rank's holdings, if the whole demand fits in `free`.
+pub fn choose_gpus(node: &Node, room: &Room, free: &Shares, demand: &Demand) -> Option<Vec<Vec<Holding>>> {
+    // One program is rarely built for two vendors, so a launch mixes them only as a last resort.
+    let has = |vendor: &Vendor| node.pool.iter().any(|&gpu| node.inventory.gpu(gpu).vendor == *vendor);
+    let mut vendors: Vec<Option<Vendor>> = Vendor::ALL.into_iter().filter(has).map(Some).collect();
+    if vendors.len() != 1 {
+        vendors.push(None);
+    }
+    let (exclusive, shared): (Vec<&Group>, Vec<&Group>) =
+        demand.groups.iter().partition(|group| matches!(group.need, Need::Devices(_)));
+    // No one greedy order packs every mix of shares, so a failure tries the others.
+    let orders: &[(bool, shared::Packing)] = match (shared.len(), demand.groups.len()) {
+        (0, _) | (_, 1) => &[(false, shared::Packing::Tight)],
+        _ => {
+            &[(false, shared::Packing::Tight), (true, shared::Packing::Tight), (false, shared::Packing::Even)]
+        }
+    };
+
+    let mut attempts = vendors.iter().flat_map(|vendor| orders.iter().map(move |order| (*vendor, *order)));
+    attempts.find_map(|(vendor, (shares_first, packing))| {
+        let mut attempt = Attempt {
+            node,
+            capacity: &room.capacity,
+            free: free.clone(),
+            vendor,
+            idle: *free == room.capacity,
+            holdings: vec![Vec::new(); demand.ranks],
+        };
+        if shares_first {
+            shared::place(&mut attempt, &shared, packing)?;
+            exclusive::place(&mut attempt, &exclusive)?;
+        } else {
+            exclusive::place(&mut attempt, &exclusive)?;
+            shared::place(&mut attempt, &shared, packing)?;
+        }
+        Some(attempt.holdings)
+    })
+}
+
+struct Attempt<'a> {
+    node: &'a Node,
+    capacity: &'a Shares,
+    free: Shares,
+    vendor: Option<Vendor>,
+    /// Whether nothing was taken when the attempt began.
+    idle: bool,
+    holdings: Vec<Vec<Holding>>,
+}
+
+impl Attempt<'_> {
+    fn vendor_of(&self, device: Device) -> Vendor {
+        self.node.inventory.gpu(device.gpu).vendor
+    }
+
+    fn allowed<'g>(&'g self, group: &'g Group) -> impl Iterator<Item = Device> + 'g {
+        group
+            .allowed
+            .iter()
+            .copied()
+            .filter(|&device| self.vendor.is_none_or(|vendor| self.vendor_of(device) == vendor))
+    }
+
+    fn remoteness(&self, group: &Group, device: Device) -> u64 {
+        group.anchor.as_ref().map_or(0, |cpus| remoteness_from_cpus(self.node, device.gpu, cpus))
+    }
+
+    /// Divides `share` of the device among the group's ranks.
+    fn give(&mut self, group: &Group, device: Device, share: Share) -> Option<()> {
+        // One rank may ask for a card while another asks for one of its tiles.
+        if self.free.get(self.node, device) < share {
+            return None;
+        }
+        self.free.subtract(self.node, Holding { device, share });
+        for (index, &rank) in group.ranks.iter().enumerate() {
+            self.holdings[rank].push(Holding { device, share: share.part(index, group.ranks.len()) });
+        }
+        Some(())
+    }
+}

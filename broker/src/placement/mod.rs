@@ -1,0 +1,52 @@
+//! Which GPUs, cores and NICs a launch gets. Pure: the same inputs give the same seats.
+//!
+//! [`Demand::new`] settles what a launch needs and whether it could ever fit. [`choose_gpus`] says
+//! whether it fits now. [`furnish`] adds cores and NICs, which nobody waits for.
+
+mod ask;
+mod connectivity;
+mod cores;
+mod demand;
+mod gpus;
+mod nics;
+mod node;
+mod room;
+mod selector;
+mod share;
+mod unfit;
+
+#[cfg(test)]
+pub(crate) mod generated;
+#[cfg(test)]
+mod properties;
+
+pub use ask::{Amount, Ask, Binding};
+pub use demand::Demand;
+pub use gpus::choose_gpus;
+pub use nics::nearest_nics;
+pub use node::{Device, Node};
+pub use room::{Holding, Room, Shares};
+pub use selector::{SelectorError, select_gpus, uuid_matches};
+pub use share::Share;
+pub use unfit::Unfit;
+
+use crate::inventory::{CpuSet, NicIndex};
+
+/// What one rank gets.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Placement {
+    pub holdings: Vec<Holding>,
+    pub nics: Vec<NicIndex>,
+    pub cpus: CpuSet,
+    /// False when `cpus` is merely all that an unbound rank may run on.
+    pub occupies_cpus: bool,
+}
+
+/// Completes each rank's GPUs with cores and NICs.
+pub fn furnish(node: &Node, room: &Room, asks: &[&Ask], holdings: Vec<Vec<Holding>>) -> Vec<Placement> {
+    let mut seats: Vec<Placement> =
+        holdings.into_iter().map(|holdings| Placement { holdings, ..Placement::default() }).collect();
+    cores::assign(node, room, asks, &mut seats);
+    nics::assign(node, room, asks, &mut seats);
+    seats
+}

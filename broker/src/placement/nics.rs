@@ -1,0 +1,63 @@
+//! The nearest usable fabric NICs for each seat.
+
+use std::collections::BTreeMap;
+
+use super::{Ask, Node, Placement, Room};
+use crate::inventory::{GpuIndex, Locality, NicIndex};
+
+pub(super) fn assign(node: &Node, room: &Room, asks: &[&Ask], seats: &mut [Placement]) {
+    let mut load: BTreeMap<NicIndex, u32> =
+        node.inventory.indexed_nics().map(|(nic, _)| (nic, room.nic_load(nic))).collect();
+    // Ranks that share a GPU share its NICs.
+    let mut settled: BTreeMap<(GpuIndex, Vec<NicIndex>), Vec<NicIndex>> = BTreeMap::new();
+    for (ask, seat) in asks.iter().zip(seats) {
+        let usable: Vec<NicIndex> = ask.usable_nics(node).collect();
+        if seat.holdings.is_empty() {
+            let own_cpus = Locality { cpus: seat.cpus.clone(), bridges: Vec::new() };
+            seat.nics.extend(nearest(node, &own_cpus, &usable).into_iter().min_by_key(|nic| load[nic]));
+            seat.nics.iter().for_each(|&nic| *load.entry(nic).or_default() += 1);
+        }
+        for holding in &seat.holdings {
+            let gpu = holding.device.gpu;
+            let nics =
+                settled.entry((gpu, usable.clone())).or_insert_with(|| for_gpu(node, gpu, &usable, &load));
+            for &nic in nics.iter() {
+                if !seat.nics.contains(&nic) {
+                    seat.nics.push(nic);
+                    *load.entry(nic).or_default() += 1;
+                }
+            }
+        }
+    }
+}
+
+fn for_gpu(node: &Node, gpu: GpuIndex, usable: &[NicIndex], load: &BTreeMap<NicIndex, u32>) -> Vec<NicIndex> {
+    let nearest_to = |gpu: GpuIndex| nearest(node, &node.inventory.gpu(gpu).locality, usable);
+    let equals = nearest_to(gpu);
+    if equals.len() <= 1 {
+        return equals;
+    }
+    let competes =
+        |other: &&GpuIndex| **other == gpu || nearest_to(**other).iter().any(|nic| equals.contains(nic));
+    let rivals: Vec<GpuIndex> = node.pool.iter().filter(competes).copied().collect();
+    let position = rivals.iter().filter(|&&other| other < gpu).count();
+    let start = |position: usize| (position * equals.len() / rivals.len().max(1)).min(equals.len());
+    if equals.len() > rivals.len() {
+        return equals[start(position)..start(position + 1)].to_vec();
+    }
+    let home = equals.get(start(position));
+    equals.iter().min_by_key(|&nic| (load.get(nic), Some(nic) != home)).into_iter().copied().collect()
+}
+
+fn nearest(node: &Node, from: &Locality, usable: &[NicIndex]) -> Vec<NicIndex> {
+    let distance = |nic: &NicIndex| node.inventory.distance(from, &node.inventory.nic(*nic).locality);
+    let least = usable.iter().map(distance).min();
+    usable.iter().copied().filter(|nic| Some(distance(nic)) == least).collect()
+}
+
+/// The NICs that a GPU gets when nothing else runs.
+pub fn nearest_nics(node: &Node, gpu: GpuIndex) -> Vec<NicIndex> {
+    let usable: Vec<NicIndex> =
+        node.inventory.indexed_nics().map(|(nic, _)| nic).filter(|&nic| node.nic_is_usable(nic)).collect();
+    for_gpu(node, gpu, &usable, &BTreeMap::new())
+}

@@ -1,0 +1,94 @@
+//! An inventory, with the admin's choices and the tables that placement looks things up in.
+
+use std::{collections::BTreeSet, fmt, ops::Range};
+
+use super::{Share, connectivity::Remoteness};
+use crate::inventory::{GpuAccess, GpuIndex, GpuKind, Inventory, NicIndex};
+
+/// What a rank can be given: a GPU, or one tile of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Device {
+    pub gpu: GpuIndex,
+    pub tile: Option<u8>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub inventory: Inventory,
+    /// The GPUs that the broker hands out.
+    pub pool: BTreeSet<GpuIndex>,
+    pub excluded_nics: BTreeSet<NicIndex>,
+    /// Where each GPU's tiles start in a table of shares, and then the table's length.
+    tile_offsets: Vec<usize>,
+    pub(super) remoteness: Remoteness,
+}
+
+impl Node {
+    /// The default pool leaves out a processor's display GPU when there is a real one.
+    pub fn new(inventory: Inventory, pool: Option<BTreeSet<GpuIndex>>) -> Self {
+        let usable =
+            || inventory.indexed_gpus().filter(|(_, gpu)| !matches!(gpu.access, GpuAccess::Unusable(_)));
+        let has_discrete = inventory.gpus.iter().any(|gpu| gpu.kind != GpuKind::Integrated);
+        let pool = usable()
+            .filter(|(index, gpu)| match &pool {
+                Some(pool) => pool.contains(index),
+                None => gpu.kind != GpuKind::Integrated || !has_discrete,
+            })
+            .map(|(index, _)| index)
+            .collect();
+        let mut tile_offsets = vec![0];
+        for gpu in &inventory.gpus {
+            tile_offsets.push(tile_offsets[tile_offsets.len() - 1] + usize::from(gpu.tiles.max(1)));
+        }
+        let remoteness = Remoteness::new(&inventory);
+        Self { inventory, pool, excluded_nics: BTreeSet::new(), tile_offsets, remoteness }
+    }
+
+    pub fn nic_is_usable(&self, nic: NicIndex) -> bool {
+        self.inventory.nic(nic).is_up() && !self.excluded_nics.contains(&nic)
+    }
+
+    /// A device's tiles, each as a device of its own. A device without tiles yields itself.
+    pub fn tiles(&self, device: Device) -> Vec<Device> {
+        match (device.tile, self.inventory.gpu(device.gpu).tiles) {
+            (None, tiles @ 2..) => (0..tiles).map(|tile| Device { tile: Some(tile), ..device }).collect(),
+            _ => vec![device],
+        }
+    }
+
+    pub(super) fn memory_bytes(&self, device: Device) -> Option<u64> {
+        let gpu = self.inventory.gpu(device.gpu);
+        Some(gpu.memory_bytes? / device.tile.map_or(1, |_| u64::from(gpu.tiles.max(1))))
+    }
+
+    /// How much of the whole GPU a share of this device is.
+    pub fn share_of_gpu(&self, device: Device, share: Share) -> Share {
+        let tiles = self.inventory.gpu(device.gpu).tiles.max(1);
+        Share(share.0 / device.tile.map_or(1, |_| u64::from(tiles)))
+    }
+
+    pub(super) fn table_len(&self) -> usize {
+        self.tile_offsets[self.inventory.gpus.len()]
+    }
+
+    pub(super) fn table_range(&self, device: Device) -> Range<usize> {
+        let gpu = usize::from(device.gpu.0);
+        let (start, end) = (self.tile_offsets[gpu], self.tile_offsets[gpu + 1]);
+        device.tile.map_or(start..end, |tile| start + usize::from(tile)..start + usize::from(tile) + 1)
+    }
+}
+
+impl From<GpuIndex> for Device {
+    fn from(gpu: GpuIndex) -> Self {
+        Self { gpu, tile: None }
+    }
+}
+
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.tile {
+            Some(tile) => write!(f, "{}.{tile}", self.gpu),
+            None => self.gpu.fmt(f),
+        }
+    }
+}
