@@ -1,0 +1,72 @@
+//! Why the ledger says no.
+
+use std::time::Duration;
+
+use humantime::format_duration;
+
+use super::{LeaseId, MAX_REQUESTS_PER_USER};
+use crate::placement::Unfit;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error(transparent)]
+    Unfit(#[from] Unfit),
+
+    #[error("gave up after {}: {reason}; raise --timeout, or see `gpubroker status`", format_duration(*.waited))]
+    TimedOut { waited: Duration, reason: String },
+
+    #[error(
+        "gave up after {} behind {other}: both launches span nodes, so each may hold a node that the other \
+         needs; start them one after the other, or set --timeout to wait longer",
+        format_duration(*.waited)
+    )]
+    PossibleDeadlock { waited: Duration, other: String },
+
+    #[error("gave up after {}: {missing}", format_duration(*.waited))]
+    RanksMissing { waited: Duration, missing: String, timeout_was_set: bool },
+
+    #[error("local rank {rank} of this launch ended before the launch got its GPUs; start the launch again")]
+    FellowLeft { rank: u32 },
+
+    #[error("another rank of this launch was refused: {0}")]
+    FellowRefused(String),
+
+    #[error("the ranks of this launch disagree on {0}; give every rank the same gpubroker wrapper")]
+    RanksDisagree(String),
+
+    #[error("the enclosing lease has ended; ask again, to be served from the node")]
+    ParentEnded,
+
+    #[error("the process that was to hold the lease has ended; name one that is running")]
+    HolderEnded,
+
+    #[error("the request was withdrawn")]
+    Withdrawn,
+
+    #[error("a later call with the same request key took this one over")]
+    Superseded,
+
+    #[error("the request key is in use for another holder; give each request a key of its own")]
+    KeyInUse,
+
+    #[error("the lease has ended, so there is nothing to reattach to; ask for a new one")]
+    NothingToReattach,
+
+    #[error("you have {MAX_REQUESTS_PER_USER} {0}, which is the limit; let some finish first")]
+    TooMany(&'static str),
+
+    #[error("the broker cannot store the grant ({0}); free some space there, and ask again")]
+    NotStored(String),
+
+    #[error("the broker was stopped while this request waited; ask again")]
+    Stopped,
+
+    #[error("there is no lease {0:?}; it may have ended, and `gpubroker status` lists those that have not")]
+    UnknownLease(String),
+
+    #[error("lease {0} belongs to another user; ask them, or root")]
+    NotYours(LeaseId),
+
+    #[error("lease {0} has no time to live, so it needs no renewal")]
+    NotRenewable(LeaseId),
+}
