@@ -7,6 +7,11 @@ fn main() -> Result<(), Box<dyn Error>> {
     let descriptors = protox::compile(["gpubroker/v1/broker.proto"], ["."])?;
     let out_dir = PathBuf::from(env::var("OUT_DIR")?);
     fs::write(out_dir.join("descriptors.bin"), descriptors.encode_to_vec())?;
-    tonic_prost_build::configure().build_transport(false).btree_map(".").compile_fds(descriptors)?;
+    let mut config = tonic_prost_build::Config::new();
+    config.enable_type_names();
+    tonic_prost_build::configure()
+        .build_transport(false)
+        .btree_map(".")
+        .compile_fds_with_config(descriptors, config)?;
     Ok(())
 }

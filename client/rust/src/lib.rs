@@ -1,1 +1,37 @@
 //! Lease GPUs from the node's gpubroker.
+//!
+//! ```no_run
+//! use gpubroker_client::{Client, Request};
+//!
+//! # async fn example() -> Result<(), Box<dyn std::error::Error>> {
+//! let client = Client::new()?;
+//! let lease = client.acquire(Request::gpus(2).name("train")).await?;
+//! let mut task = std::process::Command::new("./train");
+//! lease.apply_to(&mut task).status()?;
+//! lease.release().await?;
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! A [`Client`] finds or starts the broker as the shim does, and rides out its restarts. It needs a
+//! Tokio runtime with I/O and time enabled.
+
+#![warn(missing_docs)]
+
+mod caller;
+mod client;
+mod connect;
+mod error;
+mod lease;
+mod location;
+mod request;
+mod task;
+
+pub use caller::{describe_caller, is_inherited};
+pub use client::{Client, Stub};
+pub use error::{ConnectError, Error};
+pub use gpubroker_proto::v1;
+pub use lease::Lease;
+pub use location::{Location, Origin, stable_hash};
+pub use request::Request;
+pub use task::{bind_to, cpus_of, mark_process};

@@ -1,0 +1,157 @@
+//! The connection, and the calls that need more than the generated stub.
+
+use std::time::Duration;
+
+use gpubroker_proto::v1::{
+    self, acquire_update::Update, broker_client::BrokerClient, release_request::Target,
+};
+use hyper_util::rt::TokioIo;
+use tonic::{
+    Response, Status, Streaming,
+    transport::{Channel, Endpoint},
+};
+
+use crate::{
+    ConnectError, Error, Lease, Location, Request,
+    connect::{Backoff, connect},
+};
+
+/// The generated client, for [`Client::call`].
+pub type Stub = BrokerClient<Channel>;
+
+/// How long past its timeout a request waits for the broker to say so.
+const SILENCE_ALLOWED: Duration = Duration::from_secs(15);
+
+/// A connection that is made on first use, and again when it breaks. Clones share it.
+#[derive(Clone, Debug)]
+pub struct Client {
+    location: Location,
+    stub: Stub,
+}
+
+impl Client {
+    /// For the broker that the environment points to.
+    pub fn new() -> Result<Self, Error> {
+        Self::at(Location::find())
+    }
+
+    /// For the broker at this location.
+    pub fn at(location: Location) -> Result<Self, Error> {
+        location.prepare()?;
+        let target = location.clone();
+        let connector = tower::service_fn(move |_| {
+            let target = target.clone();
+            async move { Ok::<_, ConnectError>(TokioIo::new(connect(target).await?)) }
+        });
+        let channel = Endpoint::from_static("http://localhost").connect_with_connector_lazy(connector);
+        Ok(Self { location, stub: BrokerClient::new(channel).max_decoding_message_size(256 << 20) })
+    }
+
+    /// Where its broker is.
+    pub fn location(&self) -> &Location {
+        &self.location
+    }
+
+    /// Waits for a lease. Dropping the future withdraws the request.
+    pub async fn acquire(&self, request: Request) -> Result<Lease, Error> {
+        self.acquire_reporting(request, |_| {}).await
+    }
+
+    /// Like [`Self::acquire`], and passes on each update on the request's place in the queue.
+    pub async fn acquire_reporting(
+        &self,
+        request: Request,
+        on_wait: impl FnMut(&v1::Waiting),
+    ) -> Result<Lease, Error> {
+        let request = request.into_message(&self.location);
+        let mut unclaimed = Unclaimed(Some((self.clone(), request.request_key.clone())));
+        let outcome = self.await_grant(&request, on_wait).await;
+        unclaimed.0 = None;
+        let (grant, updates) = outcome?;
+        Ok(Lease::new(self.clone(), request, grant, updates))
+    }
+
+    /// Who holds each GPU, who waits and why.
+    pub async fn status(&self) -> Result<v1::Status, Error> {
+        self.call(|mut stub| async move { stub.get_status(v1::GetStatusRequest {}).await }).await
+    }
+
+    /// Events from now on. The stream fails if the broker restarts.
+    pub async fn watch(&self) -> Result<Streaming<v1::Event>, Error> {
+        self.call(|mut stub| async move { stub.watch(v1::WatchRequest {}).await }).await
+    }
+
+    /// Makes any call of the API, again if the connection breaks under it.
+    pub async fn call<T, F>(&self, call: impl Fn(Stub) -> F) -> Result<T, Error>
+    where
+        F: Future<Output = Result<Response<T>, Status>>,
+    {
+        let mut backoff = Backoff::default();
+        loop {
+            match call(self.stub.clone()).await.map_err(Error::from) {
+                Err(Error::Interrupted(_)) if backoff.wait().await => {}
+                outcome => return outcome.map(Response::into_inner),
+            }
+        }
+    }
+
+    pub(crate) async fn release_request(&self, key: &str) -> Result<v1::ReleaseResponse, Error> {
+        let request = &v1::ReleaseRequest { target: Some(Target::RequestKey(key.to_owned())), force: false };
+        self.call(|mut stub| async move { stub.release(request.clone()).await }).await
+    }
+
+    /// The request key makes it safe to ask again after each restart of the broker.
+    pub(crate) async fn await_grant(
+        &self,
+        request: &v1::AcquireRequest,
+        mut on_wait: impl FnMut(&v1::Waiting),
+    ) -> Result<(v1::Grant, Streaming<v1::AcquireUpdate>), Error> {
+        let timeout = request.options.as_ref().and_then(|options| Duration::try_from(options.timeout?).ok());
+        let patience = timeout.map(|timeout| timeout.saturating_add(SILENCE_ALLOWED));
+        let mut backoff = Backoff::default();
+        loop {
+            let attempt = async {
+                let mut updates =
+                    within(patience, self.stub.clone().acquire(request.clone())).await?.into_inner();
+                backoff = Backoff::default();
+                loop {
+                    match within(patience, updates.message()).await?.map(|update| update.update) {
+                        Some(Some(Update::Grant(grant))) => return Ok((grant, updates)),
+                        Some(Some(Update::Waiting(waiting))) => on_wait(&waiting),
+                        Some(None) => {}
+                        None => return Err(Error::Interrupted("the answer was cut short".to_owned())),
+                    }
+                }
+            };
+            match attempt.await {
+                Err(Error::Interrupted(_)) if backoff.wait().await => {}
+                outcome => return outcome,
+            }
+        }
+    }
+}
+
+async fn within<T>(
+    patience: Option<Duration>,
+    answer: impl Future<Output = Result<T, Status>>,
+) -> Result<T, Error> {
+    match patience {
+        Some(patience) => {
+            Ok(tokio::time::timeout(patience, answer).await.map_err(|_| Error::Silent(patience))??)
+        }
+        None => Ok(answer.await?),
+    }
+}
+
+/// Releases by key if dropped, since a grant may cross the cancellation on its way.
+struct Unclaimed(Option<(Client, String)>);
+
+impl Drop for Unclaimed {
+    fn drop(&mut self) {
+        if let Some((client, key)) = self.0.take()
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
+        {
+            runtime.spawn(async move { client.release_request(&key).await });
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! Reaching the socket, and starting the private broker when it is not there.
+
+use std::{
+    env,
+    io::{self, ErrorKind, Read},
+    path::PathBuf,
+    process::{Command, Stdio},
+    time::Duration,
+};
+
+use tokio::{net::UnixStream, time::Instant};
+
+use crate::{ConnectError, Location, Origin};
+
+/// Long enough for a service to restart.
+pub(crate) const RETRY_FOR: Duration = Duration::from_secs(10);
+
+/// A client starts only the private broker: beside any other, it would be a second ledger.
+pub(crate) async fn connect(location: Location) -> Result<UnixStream, ConnectError> {
+    let mut backoff = Backoff::default();
+    loop {
+        location.prepare()?;
+        let error = match UnixStream::connect(&location.socket).await {
+            Ok(stream) => return Ok(stream),
+            Err(error) => error,
+        };
+        let is_absent = matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused);
+        let may_pass = is_absent || error.kind() == ErrorKind::WouldBlock;
+        if !may_pass || !backoff.wait().await {
+            return Err(no_broker(&location, &error));
+        }
+        if is_absent && matches!(location.origin, Origin::Private(_)) {
+            let target = location.clone();
+            tokio::task::spawn_blocking(move || start_private_broker(&target)).await.unwrap_or(Ok(()))?;
+            if let Ok(stream) = UnixStream::connect(&location.socket).await {
+                return Ok(stream);
+            }
+        }
+    }
+}
+
+fn no_broker(location: &Location, error: &io::Error) -> ConnectError {
+    let remedy = match location.origin {
+        Origin::Named => "start one with `gpubroker serve --socket` and that path, or unset GPUBROKER_SOCKET",
+        Origin::System => "ask the admin to start the gpubroker service",
+        Origin::Private(_) => "run `gpubroker serve` to see why it does not start",
+    };
+    ConnectError::NoBroker { socket: location.socket.clone(), cause: error.to_string(), remedy }
+}
+
+/// `serve --on-demand` settles races between clients, detaches, and is silent unless it fails.
+fn start_private_broker(location: &Location) -> Result<(), ConnectError> {
+    let beside_us = env::current_exe().map(|program| program.with_file_name("gpubroker"));
+    let program =
+        beside_us.ok().filter(|program| program.is_file()).unwrap_or_else(|| PathBuf::from("gpubroker"));
+    let mut command = Command::new(&program);
+    command.args(["serve", "--on-demand"]);
+    for name in ["GPUBROKER_SOCKET", "GPUBROKER_SIMULATE", "GPUBROKER_SYSFS_ROOT"] {
+        command.env_remove(name);
+    }
+    command.envs(location.environment());
+    let spawned = command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped()).spawn();
+    let mut starter =
+        spawned.map_err(|error| ConnectError::NoProgram { program, cause: error.to_string() })?;
+
+    let mut complaint = String::new();
+    if let Some(mut stderr) = starter.stderr.take() {
+        stderr.read_to_string(&mut complaint).ok();
+    }
+    // The status is lost if this process ignores SIGCHLD.
+    starter.wait().ok();
+    match complaint.trim().trim_start_matches("gpubroker: ") {
+        "" => Ok(()),
+        complaint => Err(ConnectError::DidNotStart(complaint.to_owned())),
+    }
+}
+
+/// Pauses that grow, for [`RETRY_FOR`] in all.
+#[derive(Default)]
+pub(crate) struct Backoff {
+    deadline: Option<Instant>,
+    pause: Duration,
+}
+
+impl Backoff {
+    /// False once the time is up. The first call does not pause.
+    pub(crate) async fn wait(&mut self) -> bool {
+        let deadline = *self.deadline.get_or_insert_with(|| Instant::now() + RETRY_FOR);
+        if !self.pause.is_zero() {
+            tokio::time::sleep(self.pause).await;
+        }
+        self.pause = (self.pause * 2).clamp(Duration::from_millis(2), Duration::from_millis(200));
+        Instant::now() < deadline
+    }
+}

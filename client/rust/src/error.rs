@@ -1,0 +1,68 @@
+//! What can go wrong. Each message gives the cause and the remedy.
+
+use std::{error::Error as _, path::PathBuf, time::Duration};
+
+use tonic::{Code, Status};
+
+/// A call's failure.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The broker could not be found, started or reached.
+    #[error(transparent)]
+    Connect(#[from] ConnectError),
+    /// The broker said no. The API's documentation lists the codes.
+    #[error("{}", .0.message())]
+    Refused(Status),
+    /// The connection broke again and again.
+    #[error("the broker keeps dropping the connection ({0}); see its log")]
+    Interrupted(String),
+    /// The request had a timeout, and the broker stayed silent well past it.
+    #[error("the broker has not answered for {} seconds; it may be stopped or hung", .0.as_secs())]
+    Silent(Duration),
+}
+
+/// Why there is no connection.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub enum ConnectError {
+    #[error("cannot use {} for the private broker: {cause}; remove it, or set GPUBROKER_PRIVATE_DIR to a node-local directory of yours", dir.display())]
+    PrivateDir { dir: PathBuf, cause: String },
+    #[error("no broker answers at {} ({cause}); {remedy}", socket.display())]
+    NoBroker { socket: PathBuf, cause: String, remedy: &'static str },
+    #[error("cannot run {} to start a broker ({cause}); install gpubroker beside this program or on PATH", program.display())]
+    NoProgram { program: PathBuf, cause: String },
+    /// The broker's own words.
+    #[error("{0}")]
+    DidNotStart(String),
+}
+
+impl Error {
+    /// Whether the request gave up waiting.
+    pub fn is_timeout(&self) -> bool {
+        matches!(self, Self::Silent(_)) || self.code() == Some(Code::DeadlineExceeded)
+    }
+
+    /// The gRPC code, if the broker refused.
+    pub fn code(&self) -> Option<Code> {
+        match self {
+            Self::Refused(status) => Some(status.code()),
+            _ => None,
+        }
+    }
+}
+
+impl From<Status> for Error {
+    /// Only a status made on this side has a source.
+    fn from(status: Status) -> Self {
+        let mut sources = std::iter::successors(status.source(), |&source| source.source());
+        if let Some(error) = sources.find_map(|source| source.downcast_ref::<ConnectError>()) {
+            Self::Connect(error.clone())
+        } else if status.source().is_some() || status.code() == Code::Unavailable {
+            Self::Interrupted(status.message().to_owned())
+        } else {
+            Self::Refused(status)
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! A granted lease.
+
+use std::{os::unix::process::CommandExt, process::Command, time::Duration};
+
+use gpubroker_proto::v1::{self, acquire_request::Holder};
+use tokio::task::JoinHandle;
+use tonic::Streaming;
+
+use crate::{Client, Error, bind_to, cpus_of, mark_process};
+
+/// GPUs that are the caller's. However it is bound, it also lasts while tasks run that were
+/// started through [`Self::apply_to`].
+#[derive(Debug)]
+pub struct Lease {
+    client: Client,
+    key: String,
+    grant: v1::Grant,
+    /// Keeps the stream open, for a lease that is bound to it.
+    keeper: Option<JoinHandle<()>>,
+}
+
+impl Lease {
+    pub(crate) fn new(
+        client: Client,
+        request: v1::AcquireRequest,
+        grant: v1::Grant,
+        updates: Streaming<v1::AcquireUpdate>,
+    ) -> Self {
+        let key = request.request_key.clone();
+        let is_bound_to_stream = request.holder == Some(Holder::Stream(true));
+        let keeper = is_bound_to_stream.then(|| tokio::spawn(keep(client.clone(), request, updates)));
+        Self { client, key, grant, keeper }
+    }
+
+    /// The id that `gpubroker status` shows.
+    pub fn id(&self) -> &str {
+        &self.grant.lease_id
+    }
+
+    /// The node indices of its GPUs.
+    pub fn gpus(&self) -> Vec<u32> {
+        self.grant.seat.iter().flat_map(|seat| &seat.gpus).map(|gpu| gpu.index).collect()
+    }
+
+    /// Everything that the broker said.
+    pub fn grant(&self) -> &v1::Grant {
+        &self.grant
+    }
+
+    /// Gives a task the lease's environment, its mark and its CPU binding.
+    pub fn apply_to<'a>(&self, task: &'a mut Command) -> &'a mut Command {
+        task.envs(self.client.location().environment()).envs(&self.grant.set_environment);
+        for name in &self.grant.unset_environment {
+            task.env_remove(name);
+        }
+        let (mark, cpus) = (self.grant.mark, cpus_of(&self.grant));
+        let prepare = move || {
+            mark_process(None, mark);
+            cpus.as_ref().map_or(Ok(()), bind_to)
+        };
+        // SAFETY: the closure makes only system calls, and neither allocates nor takes a lock.
+        unsafe { task.pre_exec(prepare) }
+    }
+
+    /// Restarts the clock of a lease that has a time to live, and returns how long it now has.
+    pub async fn renew(&self) -> Result<Duration, Error> {
+        let request = &v1::RenewRequest { lease_id: self.id().to_owned(), time_to_live: None };
+        let response = self.client.call(|mut stub| async move { stub.renew(request.clone()).await }).await?;
+        Ok(response.time_to_live.and_then(|duration| duration.try_into().ok()).unwrap_or_default())
+    }
+
+    /// Lets go of the lease, and returns the processes that still keep it.
+    pub async fn release(self) -> Result<Vec<v1::Process>, Error> {
+        Ok(self.client.release_request(&self.key).await?.remaining)
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.keeper.iter().for_each(JoinHandle::abort);
+    }
+}
+
+/// Reattaches after each restart of the broker, until the lease has ended.
+async fn keep(client: Client, request: v1::AcquireRequest, mut updates: Streaming<v1::AcquireUpdate>) {
+    let request = v1::AcquireRequest { reattach: true, ..request };
+    loop {
+        match updates.message().await.map_err(Error::from) {
+            Ok(Some(_)) => {}
+            Err(Error::Interrupted(_)) => loop {
+                match client.await_grant(&request, |_| {}).await {
+                    Ok((_, reattached)) => break updates = reattached,
+                    Err(Error::Refused(_)) => return,
+                    Err(_) => tokio::time::sleep(Duration::from_secs(1)).await,
+                }
+            },
+            Ok(None) | Err(_) => return,
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! Building a request.
+
+use std::time::Duration;
+
+use gpubroker_proto::v1::{self, acquire_request::Holder, options::Amount};
+
+use crate::{Location, describe_caller};
+
+/// What to ask for. The lease lasts until its [`crate::Lease`] is dropped, unless it is bound to
+/// something else. For anything that has no method here, convert a [`v1::AcquireRequest`].
+#[derive(Clone, Debug)]
+pub struct Request(v1::AcquireRequest);
+
+impl Request {
+    /// Whole GPUs.
+    pub fn gpus(count: u32) -> Self {
+        Self::of(Amount::Gpus(count))
+    }
+
+    /// A part of one GPU.
+    pub fn fraction(numerator: u64, denominator: u64) -> Self {
+        Self::of(Amount::Fraction(v1::Fraction { numerator, denominator }))
+    }
+
+    /// A part of one GPU that is big enough for this much memory.
+    pub fn gpu_memory(bytes: u64) -> Self {
+        Self::of(Amount::GpuMemoryBytes(bytes))
+    }
+
+    /// Chooses only among these GPUs: node indices, ranges, UUIDs or bus ids.
+    pub fn among(mut self, list: impl Into<String>) -> Self {
+        self.options().from = list.into();
+        self
+    }
+
+    /// A label for `gpubroker status`.
+    pub fn name(mut self, name: impl Into<String>) -> Self {
+        self.options().name = name.into();
+        self
+    }
+
+    /// Gives up after this long in the queue. Zero means not to wait.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.options().timeout = timeout.try_into().ok();
+        self
+    }
+
+    /// Lets a later run of this program pick up the same request or lease.
+    pub fn key(mut self, key: impl Into<String>) -> Self {
+        self.0.request_key = key.into();
+        self
+    }
+
+    /// Binds the lease to a process of the same user.
+    pub fn held_by_pid(mut self, pid: u32) -> Self {
+        self.0.holder = Some(Holder::Pid(pid));
+        self
+    }
+
+    /// Binds the lease to a clock, which [`crate::Lease::renew`] restarts.
+    pub fn time_to_live(mut self, time_to_live: Duration) -> Self {
+        self.0.holder = Some(Holder::TimeToLive(time_to_live.try_into().unwrap_or_default()));
+        self
+    }
+
+    fn of(amount: Amount) -> Self {
+        let options = v1::Options { amount: Some(amount), ..Default::default() };
+        Self(v1::AcquireRequest {
+            options: Some(options),
+            holder: Some(Holder::Stream(true)),
+            ..Default::default()
+        })
+    }
+
+    fn options(&mut self) -> &mut v1::Options {
+        self.0.options.get_or_insert_default()
+    }
+
+    pub(crate) fn into_message(self, location: &Location) -> v1::AcquireRequest {
+        let mut message = self.0;
+        message.caller.get_or_insert_with(|| describe_caller(location));
+        if message.request_key.is_empty() {
+            message.request_key = uuid::Uuid::new_v4().to_string();
+        }
+        message
+    }
+}
+
+/// A missing `caller` or `request_key` is filled in when the request is sent.
+impl From<v1::AcquireRequest> for Request {
+    fn from(message: v1::AcquireRequest) -> Self {
+        Self(message)
+    }
+}

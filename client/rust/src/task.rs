@@ -1,0 +1,32 @@
+//! The parts of a grant that are not variables. These are safe between `fork` and `exec`.
+
+use std::io;
+
+use gpubroker_proto::v1;
+use rustix::{
+    process::{Pid, Resource, Rlimit, getrlimit, prlimit},
+    thread::{CpuSet, sched_setaffinity},
+};
+
+/// Sets the soft `RLIMIT_LOCKS` by which the broker knows a seat's descendants. `None` is this
+/// process. If a hard limit is in the way, the mark in the environment still serves.
+pub fn mark_process(pid: Option<Pid>, mark: u64) {
+    prlimit(pid, Resource::Locks, Rlimit { current: Some(mark), ..getrlimit(Resource::Locks) }).ok();
+}
+
+/// The CPUs that the grant asks a task to be bound to, if it does.
+pub fn cpus_of(grant: &v1::Grant) -> Option<CpuSet> {
+    let mut cpus = CpuSet::new();
+    grant
+        .bind_cpus
+        .iter()
+        .map(|&cpu| cpu as usize)
+        .filter(|&cpu| cpu < CpuSet::MAX_CPU)
+        .for_each(|cpu| cpus.set(cpu));
+    (cpus.count() > 0).then_some(cpus)
+}
+
+/// Binds the calling thread, and so all that it starts.
+pub fn bind_to(cpus: &CpuSet) -> io::Result<()> {
+    Ok(sched_setaffinity(None, cpus)?)
+}

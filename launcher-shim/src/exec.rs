@@ -1,0 +1,131 @@
+//! Becoming the command: same pid, descriptors, signal state and exit status.
+
+use std::{
+    convert::Infallible,
+    env,
+    ffi::OsString,
+    io,
+    os::unix::{ffi::OsStrExt, process::CommandExt},
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use gpubroker_client::{Location, bind_to, cpus_of};
+use gpubroker_proto::v1;
+use rustix::fs::{Access, access};
+
+use crate::{Failure, acquire, block_on, fence::Fence};
+
+/// How much of the command line `status` shows.
+const SHOWN_CHARACTERS: usize = 60;
+
+/// A command that was found, so that a typing slip fails before the wait and not after it.
+pub struct Task {
+    program: PathBuf,
+    words: Vec<OsString>,
+}
+
+/// Remembers how SIGPIPE was handled. It is ignored meanwhile, so that a broker's restart shows as
+/// an error.
+#[derive(Clone, Copy)]
+pub struct SigpipeGuard(libc::sighandler_t);
+
+impl SigpipeGuard {
+    pub fn ignore() -> Self {
+        // SAFETY: ignoring a signal runs no code of ours.
+        Self(unsafe { libc::signal(libc::SIGPIPE, libc::SIG_IGN) })
+    }
+
+    pub fn restore(self) {
+        // SAFETY: a program starts with each signal either ignored or at its default.
+        unsafe { libc::signal(libc::SIGPIPE, self.0) };
+    }
+}
+
+impl Task {
+    pub fn find(words: Vec<OsString>, also_in_working_directory: bool) -> Result<Self, Failure> {
+        let name = words.first().cloned().unwrap_or_default();
+        let candidates: Vec<PathBuf> = if name.as_bytes().contains(&b'/') {
+            vec![PathBuf::from(&name)]
+        } else {
+            let path = env::var_os("PATH").unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into());
+            let folders = env::split_paths(&path).chain(also_in_working_directory.then(PathBuf::new));
+            let files = folders
+                .map(|folder| Path::new(".").join(folder).components().collect::<PathBuf>().join(&name));
+            files.filter(|_| !name.is_empty()).collect()
+        };
+        let mut failure = Failure::NotFound(name.clone());
+        for program in candidates {
+            match program.metadata() {
+                Ok(file) if file.is_file() && access(&program, Access::EXEC_OK).is_ok() => {
+                    return Ok(Self { program, words });
+                }
+                Ok(_) => {
+                    failure = Failure::CannotRun {
+                        command: name.clone(),
+                        cause: io::ErrorKind::PermissionDenied.into(),
+                    }
+                }
+                Err(_) => {}
+            }
+        }
+        Err(failure)
+    }
+
+    /// Waits for a seat and execs in it.
+    pub fn run_in_seat(
+        self,
+        mut request: v1::AcquireRequest,
+        location: Location,
+        verbose: bool,
+        sigpipe: SigpipeGuard,
+    ) -> Result<Infallible, Failure> {
+        request.command = self.describe();
+        let wants_fence = request.options.as_ref().is_some_and(|options| options.fence);
+        let fence = wants_fence.then(|| Fence::prepare(&location)).transpose()?;
+        // The exec happens inside the runtime, since taking that down first would only cost time.
+        block_on(async {
+            let lease = acquire(request, location, verbose).await?;
+            let grant = lease.grant();
+            if let Some(cpus) = cpus_of(grant) {
+                let listed = || grant.seat.as_ref().map(|seat| seat.cpus.clone()).unwrap_or_default();
+                bind_to(&cpus).map_err(|cause| Failure::CannotBind { cpus: listed(), cause })?;
+            }
+            if let Some(fence) = fence {
+                fence.raise(&grant.foreign_device_files)?;
+            }
+            let mut command = self.command(sigpipe);
+            Err(self.explain(lease.apply_to(&mut command).exec()))
+        })?
+    }
+
+    fn command(&self, sigpipe: SigpipeGuard) -> Command {
+        let mut command = Command::new(&self.program);
+        command.arg0(&self.words[0]).args(&self.words[1..]);
+        let restore = move || {
+            sigpipe.restore();
+            Ok(())
+        };
+        // SAFETY: `exec` does not fork, and the closure makes one system call.
+        unsafe { command.pre_exec(restore) };
+        command
+    }
+
+    fn explain(&self, cause: io::Error) -> Failure {
+        // The file was there, so what is missing is most likely its interpreter.
+        let cause = match cause.kind() {
+            io::ErrorKind::NotFound => {
+                io::Error::other("it, or the interpreter in its first line, is missing")
+            }
+            _ => cause,
+        };
+        Failure::CannotRun { command: self.words[0].clone(), cause }
+    }
+
+    fn describe(&self) -> String {
+        let words =
+            self.program.file_name().into_iter().chain(self.words[1..].iter().map(OsString::as_os_str));
+        let words: Vec<_> = words.take(SHOWN_CHARACTERS).map(|word| word.to_string_lossy()).collect();
+        words.join(" ").chars().take(SHOWN_CHARACTERS).collect()
+    }
+}

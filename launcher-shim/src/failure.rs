@@ -1,0 +1,57 @@
+//! Why the command did not run, and the exit codes that say so, as in `timeout(1)`.
+
+use std::{
+    ffi::OsString,
+    fmt::Display,
+    io::{self, Write},
+};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    #[error(transparent)]
+    Broker(#[from] gpubroker_client::Error),
+    #[error("{0} and {1} both say how much of a GPU to take; give only one")]
+    Conflict(&'static str, &'static str),
+    #[error("{name}={value:?} is not valid: {cause}")]
+    BadVariable { name: String, value: String, cause: String },
+    #[error(
+        "--local-rank-var names {0:?}, which is not set; name the variable that holds each rank's number on its node"
+    )]
+    NoRankVariable(String),
+    #[error("{0:?}: command not found; check the name and PATH")]
+    NotFound(OsString),
+    #[error("cannot run {command:?}: {cause}; check that it is an executable file")]
+    CannotRun { command: OsString, cause: io::Error },
+    #[error("cannot bind to CPUs {cpus}: {cause}; pass --bind none")]
+    CannotBind { cpus: String, cause: io::Error },
+    #[error(
+        "cannot fence the command ({0}); that needs Linux 5.19 or later with Landlock enabled, so drop --fence here"
+    )]
+    CannotFence(String),
+    #[error("cannot start: {0}; check the limit on open files")]
+    NoRuntime(io::Error),
+}
+
+impl Failure {
+    pub const EXIT_CODE: u8 = 125;
+
+    pub fn exit_code(&self) -> u8 {
+        match self {
+            Self::Broker(error) if error.is_timeout() => 124,
+            Self::CannotRun { .. } => 126,
+            Self::NotFound(_) => 127,
+            _ => Self::EXIT_CODE,
+        }
+    }
+
+    /// Tells the user, and returns the exit code.
+    pub fn report(&self) -> u8 {
+        say(self);
+        self.exit_code()
+    }
+}
+
+/// One write, so that the lines of many ranks do not mix. Stdout is the command's.
+pub fn say(message: impl Display) {
+    io::stderr().write_all(format!("gpubroker: {message}\n").as_bytes()).ok();
+}

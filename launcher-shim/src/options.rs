@@ -1,0 +1,231 @@
+//! The options that the shim shares with `gpubroker run`, `acquire` and `plan`.
+
+use std::{env, ffi::OsString, path::PathBuf, time::Duration};
+
+use clap::{Args, Command, Parser, ValueEnum, builder::BoolishValueParser};
+use gpubroker_client::Location;
+use gpubroker_proto::v1::{self, options::Amount};
+
+pub use crate::values::{duration, positive};
+use crate::{Failure, launch, values};
+
+pub const EXIT_CODES: &str = "Exit status: CMD's own; 124 the wait ran out; 125 the request or the broker failed; \
+                              126 CMD cannot run; 127 CMD was not found.";
+
+#[derive(Args)]
+pub struct CommandArgs {
+    /// The command and its arguments. Options end here, or at `--`
+    #[arg(value_name = "CMD", required = true, trailing_var_arg = true)]
+    pub words: Vec<OsString>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Placement")]
+pub struct PlacementArgs {
+    // These three read their variables by hand, so that a flag overrides the others' variables too.
+    /// GPUs per rank: a whole number, 0, or a fraction such as 0.25 or 1/3 [default: 1] [env: GPUBROKER_GPUS]
+    #[arg(long, value_name = "N", value_parser = values::gpus, allow_negative_numbers = true)]
+    gpus: Option<Amount>,
+    /// A share of a GPU big enough for this much memory, such as 10G [env: GPUBROKER_GPU_MEMORY]
+    #[arg(long, value_name = "SIZE", value_parser = values::gpu_memory)]
+    gpu_memory: Option<Amount>,
+    /// Ranks share GPUs in blocks of K [env: GPUBROKER_RANKS_PER_GPU]
+    #[arg(long, value_name = "K", value_parser = values::ranks_per_gpu)]
+    ranks_per_gpu: Option<Amount>,
+    /// Choose only among these GPUs: node indices, ranges, UUIDs, bus ids or a vendor
+    #[arg(long, env = "GPUBROKER_FROM", value_name = "LIST", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    from: Option<String>,
+    /// Which GPUs a rank sees [default: own; launch under torchrun]
+    #[arg(long, env = "GPUBROKER_VISIBILITY", value_name = "MODE", ignore_case = true)]
+    visibility: Option<Visibility>,
+    /// CPU binding [default: cores under mpirun; keep under srun, Flux and jsrun; else none]
+    #[arg(long, env = "GPUBROKER_BIND", value_name = "MODE", ignore_case = true)]
+    bind: Option<Bind>,
+    /// Whole cores per rank. Implies --bind cores [default: its share of those near its GPUs]
+    #[arg(long, env = "GPUBROKER_CORES", value_name = "N", value_parser = values::positive)]
+    cores: Option<u32>,
+    /// What is steered to the nearest NIC [default: mpi under MPI launchers; else report]
+    #[arg(long, env = "GPUBROKER_NIC", value_name = "MODE", ignore_case = true)]
+    nic: Option<Nic>,
+    /// Take only a GPU that shares a PCIe root complex with its NIC
+    #[arg(long, env = "GPUBROKER_REQUIRE_GDR", value_parser = BoolishValueParser::new())]
+    require_gdr: bool,
+}
+
+#[derive(Args)]
+pub struct SeatArgs {
+    /// Give up waiting after this long, such as 90s or 5m. 0: do not wait [default: wait]
+    #[arg(long, env = "GPUBROKER_TIMEOUT", value_name = "DURATION", value_parser = values::duration)]
+    timeout: Option<Duration>,
+    /// A label for `gpubroker status`
+    #[arg(long, env = "GPUBROKER_NAME", value_name = "TEXT")]
+    name: Option<String>,
+    /// Print the placement to stderr
+    #[arg(short, long, env = "GPUBROKER_VERBOSE", value_parser = BoolishValueParser::new())]
+    pub verbose: bool,
+    #[command(flatten)]
+    placement: PlacementArgs,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Launches that cannot be detected")]
+pub struct LaunchArgs {
+    /// How many ranks come through the shim on this node
+    #[arg(long, env = "GPUBROKER_RANKS", value_name = "N", value_parser = values::positive)]
+    ranks: Option<u32>,
+    /// The variable that holds a rank's number on its node
+    #[arg(long, env = "GPUBROKER_LOCAL_RANK_VAR", value_name = "NAME")]
+    local_rank_var: Option<String>,
+}
+
+#[derive(Args, Clone)]
+#[command(next_help_heading = "Which broker")]
+pub struct BrokerArgs {
+    /// The broker's socket [default: the system service's, else your private broker's]
+    #[arg(long, env = "GPUBROKER_SOCKET", value_name = "PATH", global = true)]
+    socket: Option<PathBuf>,
+    /// Use a pretend node: p4d, frontier, perlmutter, or an hwloc or NCCL XML file
+    #[arg(long, env = "GPUBROKER_SIMULATE", value_name = "NAME|FILE", global = true)]
+    simulate: Option<String>,
+    /// Look for sys/, proc/ and dev/ under this directory. For tests
+    #[arg(long, env = "GPUBROKER_SYSFS_ROOT", value_name = "DIR", global = true)]
+    sysfs_root: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Visibility {
+    /// Only its own
+    Own,
+    /// The launch's, with its own first
+    OwnFirst,
+    /// The launch's, in one order for all ranks
+    Launch,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Bind {
+    /// Bind to whole cores near the GPUs
+    Cores,
+    /// Keep the launcher's binding, and choose the GPUs nearest to it
+    Keep,
+    /// Leave the binding alone
+    None,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Nic {
+    /// UCX and Open MPI
+    Mpi,
+    /// Also libfabric, which NCCL's plugin reads too
+    Fabric,
+    /// Nothing: only report it
+    Report,
+}
+
+/// Parses this process's arguments. The error is the exit code, after help or a complaint.
+pub fn parse<T: Parser>() -> Result<T, u8> {
+    parse_from(env::args_os()).map_err(|error| {
+        error.print().ok();
+        if error.use_stderr() { Failure::EXIT_CODE } else { 0 }
+    })
+}
+
+pub fn parse_from<T: Parser>(words: impl IntoIterator<Item = OsString>) -> Result<T, clap::Error> {
+    /// Scripts clear a variable by making it empty.
+    fn ignore_empty_variables(command: Command) -> Command {
+        let is_empty =
+            |arg: &clap::Arg| arg.get_env().and_then(env::var_os).is_some_and(|value| value.is_empty());
+        let command = command.mut_args(|arg| if is_empty(&arg) { arg.env(None) } else { arg });
+        command.args_override_self(true).mut_subcommands(ignore_empty_variables)
+    }
+    T::from_arg_matches_mut(&mut ignore_empty_variables(T::command()).try_get_matches_from(words)?)
+}
+
+impl PlacementArgs {
+    pub fn options(&self) -> Result<v1::Options, Failure> {
+        Ok(v1::Options {
+            amount: self.amount()?,
+            from: self.from.clone().unwrap_or_default(),
+            visibility: match self.visibility {
+                None => v1::Visibility::Unspecified,
+                Some(Visibility::Own) => v1::Visibility::Own,
+                Some(Visibility::OwnFirst) => v1::Visibility::OwnFirst,
+                Some(Visibility::Launch) => v1::Visibility::Launch,
+            }
+            .into(),
+            bind: match self.bind {
+                None => v1::Bind::Unspecified,
+                Some(Bind::Cores) => v1::Bind::Cores,
+                Some(Bind::Keep) => v1::Bind::Keep,
+                Some(Bind::None) => v1::Bind::None,
+            }
+            .into(),
+            cores: self.cores.unwrap_or(0),
+            nic: match self.nic {
+                None => v1::NicMode::Unspecified,
+                Some(Nic::Mpi) => v1::NicMode::Mpi,
+                Some(Nic::Fabric) => v1::NicMode::Fabric,
+                Some(Nic::Report) => v1::NicMode::Report,
+            }
+            .into(),
+            require_gdr: self.require_gdr,
+            ..Default::default()
+        })
+    }
+
+    fn amount(&self) -> Result<Option<Amount>, Failure> {
+        let flags = [
+            ("--gpus", self.gpus),
+            ("--gpu-memory", self.gpu_memory),
+            ("--ranks-per-gpu", self.ranks_per_gpu),
+        ];
+        let mut given: Vec<_> =
+            flags.into_iter().filter_map(|(name, amount)| Some((name, amount?))).collect();
+        if given.is_empty() {
+            for (name, parse) in [
+                ("GPUBROKER_GPUS", values::gpus as fn(&str) -> _),
+                ("GPUBROKER_GPU_MEMORY", values::gpu_memory),
+                ("GPUBROKER_RANKS_PER_GPU", values::ranks_per_gpu),
+            ] {
+                given.extend(launch::parsed(name, parse)?.map(|amount| (name, amount)));
+            }
+        }
+        match given[..] {
+            [] => Ok(None),
+            [(_, amount)] | [(_, Amount::Gpus(1)), (_, amount)] => Ok(Some(amount)),
+            [.., (first, _), (second, _)] => Err(Failure::Conflict(first, second)),
+        }
+    }
+}
+
+impl SeatArgs {
+    /// A request that the calling process holds.
+    pub fn request(&self) -> Result<v1::AcquireRequest, Failure> {
+        let options = v1::Options {
+            timeout: self.timeout.and_then(|timeout| timeout.try_into().ok()),
+            name: self.name.clone().unwrap_or_default(),
+            ..self.placement.options()?
+        };
+        Ok(v1::AcquireRequest { options: Some(options), ..Default::default() })
+    }
+}
+
+impl LaunchArgs {
+    pub fn describe(&self) -> Result<v1::Launch, Failure> {
+        let rank_variable =
+            self.local_rank_var.as_deref().map(|name| name.trim().trim_start_matches('$')).map(|name| {
+                launch::rank_variable(name)?.ok_or_else(|| Failure::NoRankVariable(name.to_owned()))
+            });
+        Ok(v1::Launch {
+            claims: launch::claims(),
+            ranks: self.ranks.unwrap_or(0),
+            rank_variable: rank_variable.transpose()?,
+        })
+    }
+}
+
+impl BrokerArgs {
+    pub fn location(&self) -> Location {
+        Location::choose(self.socket.clone(), self.simulate.clone(), self.sysfs_root.clone())
+    }
+}

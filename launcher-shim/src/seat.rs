@@ -1,0 +1,56 @@
+//! Getting a seat, and telling the user what they need to know about it.
+
+use gpubroker_client::{Client, Lease, Location};
+use gpubroker_proto::v1;
+
+use crate::{Failure, launch, say};
+
+/// Runs a future on this thread, and leaves no other behind.
+pub fn block_on<T>(future: impl Future<Output = T>) -> Result<T, Failure> {
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Failure::NoRuntime)?;
+    Ok(runtime.block_on(future))
+}
+
+pub async fn acquire(
+    request: v1::AcquireRequest,
+    location: Location,
+    verbose: bool,
+) -> Result<Lease, Failure> {
+    let is_standalone = request.launch.is_none();
+    // Once while the ranks gather and once in the queue, however often the broker restarts.
+    let mut announced = [false; 2];
+    let announce = |waiting: &v1::Waiting| {
+        if waiting.announce && !std::mem::replace(&mut announced[usize::from(waiting.position > 0)], true) {
+            let is_a_rank = || launch::claims().iter().any(|claim| claim.local_size > 1);
+            let advice = match is_standalone && is_a_rank() {
+                true => {
+                    ". If this is one rank of an MPI launch, use gpubroker-shim, which grants all ranks together"
+                }
+                false => "",
+            };
+            say(format_args!("waiting: {}{advice}", waiting.reason));
+        }
+    };
+    let lease = Client::at(location)?.acquire_reporting(request.into(), announce).await?;
+    let grant = lease.grant();
+    grant.notices.iter().for_each(say);
+    if let Some(seat) = grant.seat.as_ref().filter(|_| verbose) {
+        say(format_args!("lease {}, {} ({})", grant.lease_id, describe_seat(seat), grant.reason));
+    }
+    Ok(lease)
+}
+
+pub fn describe_seat(seat: &v1::Seat) -> String {
+    let gpu = |gpu: &v1::SeatGpu| {
+        let tile = gpu.tile.map(|tile| format!(".{tile}")).unwrap_or_default();
+        let share = if gpu.share < 1.0 { format!("{:.3} of ", gpu.share) } else { String::new() };
+        format!("{share}GPU {}{tile} at {}", gpu.index, gpu.bus_id)
+    };
+    let nic = |nic: &v1::SeatNic| format!("NIC {} at {}", nic.name.escape_debug(), nic.bus_id);
+    let mut parts: Vec<String> = seat.gpus.iter().map(gpu).collect();
+    parts.extend(seat.gpus.is_empty().then(|| "no GPU".to_owned()));
+    parts.extend(seat.nics.iter().map(nic));
+    parts.extend((!seat.cpus.is_empty()).then(|| format!("CPUs {}", seat.cpus)));
+    format!("rank {}: {}", seat.rank, parts.join(", "))
+}

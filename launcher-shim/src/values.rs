@@ -1,0 +1,67 @@
+//! Option values as people type them.
+
+use std::time::Duration;
+
+use gpubroker_proto::v1::{Fraction, options::Amount};
+
+/// A whole number, a decimal such as `0.25`, or a fraction such as `1/3`.
+pub fn gpus(text: &str) -> Result<Amount, String> {
+    let number = |digits: &str| digits.trim().parse::<u64>().ok();
+    let text = text.trim();
+    let ratio = if let Some((numerator, denominator)) = text.split_once('/') {
+        number(numerator).zip(number(denominator).filter(|&denominator| denominator > 0))
+    } else {
+        let (whole, decimals) = text.split_once('.').unwrap_or((text, ""));
+        let decimals = decimals
+            .get(..12)
+            .filter(|_| number(&decimals.replace(char::is_numeric, "0")).is_some())
+            .unwrap_or(decimals);
+        number(&format!("{whole}{decimals}")).zip(10_u64.checked_pow(decimals.len() as u32))
+    };
+    match ratio {
+        Some((numerator, denominator)) if numerator.is_multiple_of(denominator) => {
+            Ok(Amount::Gpus((numerator / denominator).try_into().unwrap_or(u32::MAX)))
+        }
+        Some((numerator, denominator)) if numerator < denominator => {
+            Ok(Amount::Fraction(Fraction { numerator, denominator }))
+        }
+        Some(_) => Err("a fraction must be below 1; ask for whole GPUs instead".to_owned()),
+        None if text.contains([',', '-']) && !text.starts_with('-') => {
+            Err("give a count, such as 2 or 0.25; to name particular GPUs, use --from".to_owned())
+        }
+        None => Err("give a whole number, or a fraction such as 0.25 or 1/3".to_owned()),
+    }
+}
+
+/// Every unit is binary, as it is for Slurm and on a GPU's data sheet.
+pub fn gpu_memory(text: &str) -> Result<Amount, String> {
+    let text = text.trim();
+    let bytes = parse_size::Config::new().with_binary().parse_size(text).ok();
+    let bytes =
+        bytes.filter(|&bytes| bytes > 0 && text.ends_with(char::is_alphabetic) && !text.contains(','));
+    bytes
+        .map(Amount::GpuMemoryBytes)
+        .ok_or_else(|| "give a size with its unit, such as 10G or 512MiB".to_owned())
+}
+
+pub fn ranks_per_gpu(text: &str) -> Result<Amount, String> {
+    positive(text).map(Amount::RanksPerGpu)
+}
+
+pub fn positive(text: &str) -> Result<u32, String> {
+    text.trim()
+        .parse()
+        .ok()
+        .filter(|&number| number > 0)
+        .ok_or_else(|| "give a whole number from 1".to_owned())
+}
+
+/// A bare number is seconds, as for `timeout(1)`.
+pub fn duration(text: &str) -> Result<Duration, String> {
+    let text = text.trim();
+    let duration = match text.parse::<f64>() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => humantime::parse_duration(text).ok(),
+    };
+    duration.ok_or_else(|| "give a time such as 30, 90s, 5m or 1h30m".to_owned())
+}
