@@ -1,3 +1,130 @@
 //! The `gpubroker` command.
 
+mod admin;
+mod error;
+mod history;
+mod lease;
+mod manuals;
+mod plan;
+mod run;
+mod serve;
+mod status;
+mod status_view;
+mod table;
+mod topo;
 pub mod topo_view;
+
+use std::io::{self, Write};
+
+use clap::{Parser, Subcommand};
+use error::CliError;
+use gpubroker_client::{Client, Location, Stub};
+use gpubroker_launcher_shim::{
+    SigpipeGuard, block_on,
+    options::{self, BrokerArgs},
+    say,
+};
+use tonic::{Response, Status};
+
+/// One ledger of GPU locks per node, so concurrent launches and jobs never collide.
+///
+/// Put gpubroker-shim before the program under mpirun or srun, and `gpubroker run` before any other
+/// command. A private broker starts on first use.
+#[derive(Parser)]
+#[command(name = "gpubroker", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    broker: BrokerArgs,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Wait for GPUs, then run a standalone command on them
+    #[command(after_help = options::EXIT_CODES)]
+    Run(run::Args),
+    /// Show who holds each GPU, who waits and why
+    Status(status::Args),
+    /// Show the node's GPUs, NICs, CPUs and distances. Needs no broker
+    Topo(topo::Args),
+    /// Show what an mpirun launch would get, and why, without taking it
+    Plan(plan::Args),
+    /// Take a lease for a shell: eval "$(gpubroker acquire --gpus 2 --pid $$)"
+    Acquire(lease::AcquireArgs),
+    /// Restart the clock of a lease that has a time to live
+    Renew(lease::RenewArgs),
+    /// Give up a lease
+    Release(lease::ReleaseArgs),
+    /// Show who held what, when, and how long they waited
+    History(history::Args),
+    /// Run the broker
+    Serve(serve::Args),
+    /// Stop handing out some GPUs. Running jobs keep them
+    Drain(admin::DrainArgs),
+    /// Hand drained GPUs out again
+    Resume(admin::ResumeArgs),
+    /// Fail the waiters and end the broker. Running jobs keep their GPUs
+    Stop,
+    /// Write shell completions or man pages
+    #[command(subcommand)]
+    Generate(manuals::Command),
+}
+
+/// Returns the exit code.
+pub fn main() -> u8 {
+    let sigpipe = SigpipeGuard::ignore();
+    let code = match options::parse::<Cli>() {
+        Ok(cli) => dispatch(cli.command, cli.broker.location(), sigpipe).map_or_else(report, |()| 0),
+        Err(code) => code,
+    };
+    if code != 0 && std::env::args_os().skip(1).take(1).any(|word| word == "acquire") {
+        lease::fail_the_shell(code);
+    }
+    io::stdout().flush().ok();
+    code
+}
+
+fn dispatch(command: Command, location: Location, sigpipe: SigpipeGuard) -> Result<(), CliError> {
+    match command {
+        Command::Run(args) => run::run(args, location, sigpipe),
+        Command::Status(args) => status::run(&args, location),
+        Command::Topo(args) => topo::run(args, &location),
+        Command::Plan(args) => plan::run(&args, location),
+        Command::Acquire(args) => lease::acquire(&args, location),
+        Command::Renew(args) => lease::renew(args, location),
+        Command::Release(args) => lease::release(args, location),
+        Command::History(args) => history::run(&args, location),
+        Command::Serve(args) => serve::run(args, &location),
+        Command::Drain(args) => admin::drain(args, location),
+        Command::Resume(args) => admin::resume(&args, location),
+        Command::Stop => admin::stop(location),
+        Command::Generate(command) => manuals::run(command),
+    }
+}
+
+fn report(error: CliError) -> u8 {
+    match error {
+        // Whoever was reading has seen enough.
+        CliError::Output(error) if error.kind() == io::ErrorKind::BrokenPipe => 0,
+        CliError::Shim(failure) => failure.report(),
+        error => {
+            say(error);
+            gpubroker_launcher_shim::Failure::EXIT_CODE
+        }
+    }
+}
+
+/// Makes one call to the broker.
+fn call<M: Clone, T>(
+    location: Location,
+    message: M,
+    call: impl AsyncFn(Stub, M) -> Result<Response<T>, Status>,
+) -> Result<T, CliError> {
+    Ok(block_on(async { Client::at(location)?.call(|stub| call(stub, message.clone())).await })??)
+}
+
+fn print(text: &str) -> Result<(), CliError> {
+    let mut stdout = io::stdout().lock();
+    stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()).map_err(CliError::Output)
+}

@@ -1,3 +1,15 @@
-//! The broker's state as API messages.
+//! The broker's state as messages of the API.
 
+pub mod json;
+pub mod lease;
+pub mod reason;
+pub mod status;
 pub mod topology;
+
+use prost_types::Timestamp;
+
+use crate::{clock, ledger::Moment};
+
+fn timestamp(moment: Moment) -> Option<Timestamp> {
+    Some(clock::wall_time(moment).into())
+}

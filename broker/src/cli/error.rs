@@ -1,0 +1,33 @@
+//! Why a command failed.
+
+use std::{io, path::PathBuf};
+
+use gpubroker_launcher_shim::Failure;
+
+use crate::{daemon::ServeError, discovery::DiscoveryError};
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum CliError {
+    #[error(transparent)]
+    Shim(#[from] Failure),
+    #[error(transparent)]
+    Serve(#[from] ServeError),
+    #[error(transparent)]
+    Discovery(#[from] DiscoveryError),
+    #[error("cannot write the output: {0}")]
+    Output(io::Error),
+    #[error("cannot write to {}: {source}", path.display())]
+    File { path: PathBuf, source: io::Error },
+    #[error(
+        "lease {lease} goes on until these end: {processes}; `gpubroker release --force {lease}` ends it now"
+    )]
+    StillHeld { lease: String, processes: String },
+    #[error("the broker (pid {0}) agreed to stop, but has not exited; kill it")]
+    DidNotExit(u32),
+}
+
+impl From<gpubroker_client::Error> for CliError {
+    fn from(error: gpubroker_client::Error) -> Self {
+        Self::Shim(error.into())
+    }
+}

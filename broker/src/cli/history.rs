@@ -1,0 +1,58 @@
+//! `gpubroker history`.
+
+use gpubroker_client::Location;
+use gpubroker_proto::v1;
+
+use super::{
+    CliError, call, print,
+    status_view::{between, gpus, user},
+    table::{Screen, Sheet},
+};
+use crate::view::json;
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// Show the newest N leases. 0: all that are kept
+    #[arg(short = 'n', long, value_name = "N", default_value = "20")]
+    limit: u32,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub(super) fn run(args: &Args, location: Location) -> Result<(), CliError> {
+    let request = v1::GetHistoryRequest { limit: args.limit };
+    let history = call(location, request, async |mut stub, request| stub.get_history(request).await)?;
+    if args.json {
+        return print(&json::to_pretty(&history));
+    }
+    if history.leases.is_empty() {
+        return print("no lease has ended yet\n");
+    }
+    let mut sheet = Sheet::new(&[
+        ("GRANTED", 0),
+        ("LEASE", 3),
+        ("USER", 1),
+        ("GPUS", 0),
+        ("RANKS", 2),
+        ("WAITED", 0),
+        ("HELD", 0),
+        ("NAME", 0),
+    ]);
+    for lease in &history.leases {
+        let granted = lease.granted_at.and_then(|time| jiff::Timestamp::from_second(time.seconds).ok());
+        sheet.row([
+            granted
+                .map(|time| time.to_zoned(jiff::tz::TimeZone::system()).strftime("%F %T").to_string())
+                .unwrap_or_default(),
+            lease.id.clone(),
+            user(lease.uid),
+            gpus(lease.seats.iter().flat_map(|seat| &seat.gpus)),
+            lease.seats.len().to_string(),
+            between(lease.requested_at, lease.granted_at),
+            between(lease.granted_at, lease.ended_at),
+            lease.name.clone(),
+        ]);
+    }
+    print(&sheet.render(Screen::of_stdout()))
+}

@@ -1,0 +1,108 @@
+//! `gpubroker acquire`, `renew` and `release`: leases for a shell.
+
+use std::time::Duration;
+
+use gpubroker_client::{Location, cpus_of, mark_process};
+use gpubroker_launcher_shim::{
+    block_on,
+    options::{self, SeatArgs},
+};
+use gpubroker_proto::v1::{self, acquire_request::Holder, release_request::Target};
+use rustix::process::Pid;
+
+use super::{CliError, call, print, status_view};
+use crate::{environment, processes, view::json};
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("holder").required(true))]
+pub(super) struct AcquireArgs {
+    /// The lease lasts while this process, or one that it starts, runs
+    #[arg(long, group = "holder", value_parser = options::positive)]
+    pid: Option<u32>,
+    /// The lease lasts this long after each `gpubroker renew`
+    #[arg(long, group = "holder", value_name = "DURATION", value_parser = options::duration)]
+    ttl: Option<Duration>,
+    /// Print the grant as JSON, not as shell commands
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    seat: SeatArgs,
+}
+
+#[derive(clap::Args)]
+pub(super) struct RenewArgs {
+    /// The lease id
+    #[arg(env = environment::LEASE, hide_env_values = true)]
+    lease: String,
+    /// A new time to live [default: the last one]
+    #[arg(long, value_name = "DURATION", value_parser = options::duration)]
+    ttl: Option<Duration>,
+}
+
+#[derive(clap::Args)]
+pub(super) struct ReleaseArgs {
+    /// The lease id
+    #[arg(env = environment::LEASE, hide_env_values = true)]
+    lease: String,
+    /// End it even though processes still run in it. They are not signalled
+    #[arg(long)]
+    force: bool,
+}
+
+pub(super) fn acquire(args: &AcquireArgs, location: Location) -> Result<(), CliError> {
+    let mut request = args.seat.request()?;
+    request.holder = args
+        .pid
+        .map(Holder::Pid)
+        .or(args.ttl.map(|ttl| Holder::TimeToLive(ttl.try_into().unwrap_or_default())));
+    request.command =
+        args.pid.and_then(processes::snapshot).map_or_else(|| "acquire".to_owned(), |holder| holder.name);
+    let lease = block_on(gpubroker_launcher_shim::acquire(request, location.clone(), args.seat.verbose))??;
+    let grant = lease.grant();
+
+    if let Some(pid) = args.pid.and_then(|pid| Pid::from_raw(pid.try_into().ok()?)) {
+        // A shell inside another lease keeps that one's mark, which it needs again after a release.
+        if grant.parent_lease_id.is_empty() {
+            mark_process(Some(pid), grant.mark);
+        }
+        cpus_of(grant).map(|cpus| rustix::thread::sched_setaffinity(Some(pid), &cpus));
+    }
+    if args.json {
+        return print(&json::to_pretty(grant));
+    }
+    let quoted = |value: &str| shlex::try_quote(&value.replace('\0', "")).unwrap_or_default().into_owned();
+    let whereabouts = location.environment().map(|(name, value)| (name, value.to_string_lossy()));
+    let sets = whereabouts
+        .chain(grant.set_environment.iter().map(|(name, value)| (name.as_str(), value.into())))
+        .map(|(name, value)| format!("export {}={}\n", quoted(name), quoted(&value)));
+    let unsets = grant.unset_environment.iter().map(|name| format!("unset {}\n", quoted(name)));
+    print(&sets.chain(unsets).collect::<String>())
+}
+
+/// `eval` drops our exit status, and a script must not go on without its GPUs. An interactive
+/// shell only gets the status.
+pub(super) fn fail_the_shell(code: u8) {
+    let is_for_eval = !std::io::IsTerminal::is_terminal(&std::io::stdout())
+        && !std::env::args_os().any(|word| word == "--json");
+    if is_for_eval {
+        print(&format!("case $- in *i*) (exit {code}) ;; *) exit {code} ;; esac\n")).ok();
+    }
+}
+
+pub(super) fn renew(args: RenewArgs, location: Location) -> Result<(), CliError> {
+    let request =
+        v1::RenewRequest { lease_id: args.lease, time_to_live: args.ttl.and_then(|ttl| ttl.try_into().ok()) };
+    call(location, request, async |mut stub, request| stub.renew(request).await).map(drop)
+}
+
+pub(super) fn release(args: ReleaseArgs, location: Location) -> Result<(), CliError> {
+    let request = v1::ReleaseRequest { target: Some(Target::LeaseId(args.lease.clone())), force: args.force };
+    let response = call(location, request, async |mut stub, request| stub.release(request).await)?;
+    match response.remaining.as_slice() {
+        [] => Ok(()),
+        remaining => Err(CliError::StillHeld {
+            lease: args.lease,
+            processes: status_view::processes(remaining.iter()),
+        }),
+    }
+}

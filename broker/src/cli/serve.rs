@@ -1,0 +1,99 @@
+//! `gpubroker serve`.
+
+use std::{
+    io::{self, IsTerminal},
+    path::{self, PathBuf},
+};
+
+use clap::ValueEnum;
+use gpubroker_client::Location;
+use tracing::level_filters::LevelFilter;
+
+use super::CliError;
+use crate::daemon::{self, Report, Settings};
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// Hand out only these GPUs: node indices, ranges, UUIDs, bus ids or a vendor [default: all]
+    #[arg(long, value_name = "LIST")]
+    pool: Option<String>,
+    /// Never choose these NICs: names or bus ids
+    #[arg(long, value_name = "LIST")]
+    exclude_nic: Vec<String>,
+    /// An hwloc or NCCL XML file that says where the node's devices are
+    #[arg(long, value_name = "FILE")]
+    topology: Option<PathBuf>,
+    /// When a waiter keeps younger requests off its GPUs
+    #[arg(long, value_name = "POLICY", default_value = "backfill")]
+    queue: Queue,
+    /// Where the ledger and the history are kept [default: beside the socket]
+    #[arg(long, value_name = "DIR")]
+    state_dir: Option<PathBuf>,
+    /// Run in the background, and return once the broker is ready
+    #[arg(short, long)]
+    detach: bool,
+    /// off, error, warn, info, debug or trace [default: info; warn in the background]
+    #[arg(long, env = "GPUBROKER_LOG", value_name = "LEVEL")]
+    log: Option<LevelFilter>,
+    /// How to write the log
+    #[arg(long, env = "GPUBROKER_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
+    log_format: LogFormat,
+
+    /// What a client runs when there is no private broker.
+    #[arg(long, hide = true)]
+    on_demand: bool,
+    /// This is the detached process. It started on demand unless it has `settings`.
+    #[arg(long, hide = true)]
+    background: bool,
+    #[arg(long, hide = true, value_parser = |json: &str| serde_json::from_str::<Settings>(json))]
+    settings: Option<Settings>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Queue {
+    /// Once it would fit if every younger lease were gone
+    Backfill,
+    /// At once
+    Strict,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
+}
+
+pub(super) fn run(args: Args, location: &Location) -> Result<(), CliError> {
+    if args.on_demand {
+        return Ok(daemon::detach(location, None)?);
+    }
+    let absolute = |path: PathBuf| path::absolute(&path).unwrap_or(path);
+    let mut settings = Settings {
+        state_dir: args.state_dir.map(absolute),
+        pool: args.pool,
+        excluded_nics: args.exclude_nic,
+        strict_queue: args.queue == Queue::Strict,
+        ..Settings::for_location(location)
+    };
+    settings.source.topology = args.topology.map(absolute);
+    if args.detach {
+        return Ok(daemon::detach(location, Some(&settings))?);
+    }
+
+    let level = args.log.unwrap_or(if args.background { LevelFilter::WARN } else { LevelFilter::INFO });
+    let colour = io::stderr().is_terminal() && super::table::colour_is_wanted();
+    let log = tracing_subscriber::fmt()
+        .with_max_level(level)
+        .with_target(false)
+        .with_ansi(colour)
+        .with_writer(io::stderr);
+    // A full disk must not turn a log line into a panic.
+    let log = log.log_internal_errors(false);
+    match args.log_format {
+        LogFormat::Text => log.init(),
+        LogFormat::Json => log.json().flatten_event(true).init(),
+    }
+    let mut report = Report { is_awaited: args.background };
+    let settings = if args.background { args.settings } else { Some(settings) };
+    Ok(daemon::serve(location, settings, &mut report).inspect_err(|error| report.send(&error.to_string()))?)
+}

@@ -1,0 +1,79 @@
+//! `gpubroker status`, once or live.
+
+use std::time::Duration;
+
+use gpubroker_client::{Client, Location};
+use gpubroker_launcher_shim::block_on;
+use tokio::time::{sleep, timeout};
+
+use super::{CliError, print, status_view, table::Screen};
+use crate::view::json;
+
+/// A terminal is redrawn this often for the clocks and the load, and at once after an event.
+const REDRAW_EVERY: Duration = Duration::from_secs(1);
+/// A burst of events makes one redraw.
+const SETTLE: Duration = Duration::from_millis(100);
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// Print JSON. With --watch, one line for each change
+    #[arg(long)]
+    json: bool,
+    /// Keep the view up to date, until Ctrl-C
+    #[arg(short, long)]
+    watch: bool,
+}
+
+pub(super) fn run(args: &Args, location: Location) -> Result<(), CliError> {
+    block_on(async {
+        let client = Client::at(location)?;
+        if args.watch {
+            return watch(&client, args.json).await;
+        }
+        let status = client.status().await?;
+        print(&if args.json {
+            json::to_pretty(&status)
+        } else {
+            status_view::render(&status, Screen::of_stdout())
+        })
+    })?
+}
+
+async fn watch(client: &Client, as_json: bool) -> Result<(), CliError> {
+    // A fresh subscription for each view skips the events that the view already shows.
+    loop {
+        let mut events = client.watch().await?;
+        let status = client.status().await?;
+        let screen = Screen::of_stdout();
+        match screen.height.filter(|_| !as_json) {
+            Some(height) => {
+                print(&frame(&status_view::render(&status, screen), height.into()))?;
+                timeout(REDRAW_EVERY, events.message()).await.ok();
+            }
+            None => {
+                print(&if as_json {
+                    json::to_line(&status)
+                } else {
+                    status_view::render(&status, screen) + "\n"
+                })?;
+                events.message().await.ok();
+            }
+        }
+        sleep(SETTLE).await;
+    }
+}
+
+/// Overwrites the screen in place. It changes no terminal mode, so Ctrl-C leaves nothing to undo.
+fn frame(view: &str, height: usize) -> String {
+    const HOME: &str = "\x1b[H";
+    const CLEAR_LINE: &str = "\x1b[2K";
+    const CLEAR_BELOW: &str = "\x1b[J";
+    let mut lines: Vec<String> = view.lines().map(str::to_owned).collect();
+    let room = height.saturating_sub(1).max(1);
+    if lines.len() > room {
+        let hidden = lines.split_off(room - 1).len();
+        lines.push(format!("({hidden} more lines)"));
+    }
+    let lines: String = lines.iter().map(|line| format!("{CLEAR_LINE}{line}\n")).collect();
+    format!("{HOME}{lines}{CLEAR_BELOW}")
+}

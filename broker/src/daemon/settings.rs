@@ -1,0 +1,64 @@
+//! What `serve` was told. A private broker that restarts on demand is told the same.
+
+use std::{fs, path::PathBuf};
+
+use gpubroker_client::Location;
+use serde::{Deserialize, Serialize};
+
+use super::{ServeError, files::Files};
+use crate::{
+    discovery::Source,
+    inventory::Inventory,
+    placement::{Node, select_gpus},
+};
+
+/// Paths in it are absolute.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Settings {
+    pub source: Source,
+    pub state_dir: Option<PathBuf>,
+    pub pool: Option<String>,
+    pub excluded_nics: Vec<String>,
+    pub strict_queue: bool,
+}
+
+impl Settings {
+    /// The defaults for the node that a location names.
+    pub fn for_location(location: &Location) -> Self {
+        let source = Source {
+            simulate: location.simulate.clone(),
+            sysfs_root: location.sysfs_root.clone(),
+            topology: None,
+        };
+        Self { source, ..Self::default() }
+    }
+
+    /// The last `serve`'s settings, or else the defaults.
+    pub fn remembered(location: &Location) -> Self {
+        let stored = fs::read(Files::new(location, &Self::default()).settings).ok();
+        stored
+            .and_then(|bytes| serde_json::from_slice(&bytes).ok())
+            .unwrap_or_else(|| Self::for_location(location))
+    }
+
+    pub(super) fn node(&self, inventory: Inventory) -> Result<Node, ServeError> {
+        let pool = self.pool.as_deref().map(|list| select_gpus(&inventory, list)).transpose()?;
+        let mut node = Node::new(inventory, pool);
+        let names =
+            self.excluded_nics.iter().flat_map(|list| list.split([',', ' '])).filter(|name| !name.is_empty());
+        for name in names {
+            let named: Vec<_> = node
+                .inventory
+                .indexed_nics()
+                .filter(|(_, nic)| nic.is_named(name))
+                .map(|(index, _)| index)
+                .collect();
+            if named.is_empty() {
+                return Err(ServeError::UnknownNic(name.to_owned()));
+            }
+            node.excluded_nics.extend(named);
+        }
+        Ok(node)
+    }
+}

@@ -1,0 +1,234 @@
+//! One broker for each socket, because two ledgers would book one GPU twice.
+//!
+//! A lock file is not enough, since its directory can be deleted. So the broker also listens on an
+//! abstract socket, its beacon. A second broker that finds the beacon calls it, and the first then
+//! puts its files back.
+
+use std::{
+    fs::{self, DirBuilder, File},
+    io::{self, Read},
+    os::{
+        linux::net::SocketAddrExt,
+        unix::{
+            fs::{DirBuilderExt, FileTypeExt, MetadataExt, PermissionsExt},
+            net::{SocketAddr, UnixListener, UnixStream},
+        },
+    },
+    thread,
+    time::{Duration, Instant},
+};
+
+use rustix::process::{Signal, geteuid, kill_process};
+use tokio::task::JoinHandle;
+
+use super::{
+    Owner, ServeError, Settings,
+    files::{Files, open_private},
+    listener::Acceptor,
+};
+
+/// Longer than a broker may spend on a cold driver before it answers.
+const ANSWER_WITHIN: Duration = Duration::from_secs(75);
+const YIELD_WITHIN: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub(super) enum Role {
+    /// It gives way to an explicit one, whose settings the user wants.
+    OnDemand = b'D',
+    Explicit = b'E',
+}
+
+pub(super) struct Claim {
+    beacon: Option<UnixListener>,
+    site: Site,
+}
+
+/// What the broker holds in the file system.
+struct Site {
+    locks: [File; 2],
+    listener: Option<UnixListener>,
+    /// The socket file's inode.
+    inode: u64,
+}
+
+impl Claim {
+    /// `commit` runs once it is settled that this broker will serve, before another is ended for it.
+    pub(super) fn take(
+        files: &Files,
+        role: Role,
+        commit: impl Fn() -> Result<(), ServeError>,
+    ) -> Result<Self, ServeError> {
+        let failed = || ServeError::io("claim", &files.socket);
+        let folder = files.socket.parent().unwrap_or(&files.socket);
+        fs::create_dir_all(folder).map_err(ServeError::io("create", folder))?;
+        // Jobs that each have a /dev/shm of their own may share a network namespace.
+        let device = fs::metadata(folder).map_err(failed())?.dev();
+        let address = SocketAddr::from_abstract_name(format!("gpubroker/{device:x}/{:x}", files.identity))
+            .map_err(failed())?;
+
+        let deadline = Instant::now() + YIELD_WITHIN;
+        let beacon = loop {
+            match UnixListener::bind_addr(&address) {
+                Ok(beacon) => break Some(beacon),
+                Err(error) if error.kind() != io::ErrorKind::AddrInUse => return Err(failed()(error)),
+                Err(_) => {}
+            }
+            match call(&address, files)? {
+                Answer::Stranger => break None,
+                Answer::Broker(..)
+                    if UnixStream::connect(&files.socket).is_err() && Instant::now() < deadline =>
+                {
+                    // It may be exiting, or be serving the same path in another mount namespace.
+                    if matches!(call(&address, files)?, Answer::Broker(..))
+                        && UnixStream::connect(&files.socket).is_err()
+                    {
+                        break None;
+                    }
+                }
+                Answer::Broker(Role::OnDemand, pid)
+                    if role == Role::Explicit && Instant::now() < deadline =>
+                {
+                    commit()?;
+                    kill_process(pid, Signal::TERM).ok();
+                }
+                Answer::Gone if Instant::now() < deadline => {}
+                Answer::Gone => break None,
+                Answer::Broker(..) => {
+                    return Err(ServeError::AlreadyRunning { socket: files.socket.clone() });
+                }
+            }
+            thread::sleep(Duration::from_millis(2));
+        };
+        let activated = listenfd::ListenFd::from_env().take_unix_listener(0).map_err(failed())?;
+        let site = Site::occupy(files, activated)?;
+        if role == Role::Explicit {
+            commit()?;
+        }
+        Ok(Self { beacon, site })
+    }
+
+    /// Starts accepting clients, and answers the beacon until the returned task is aborted.
+    pub(super) fn guard(
+        self,
+        files: Files,
+        settings: Settings,
+        role: Role,
+        acceptor: Acceptor,
+        owner: Owner,
+    ) -> io::Result<JoinHandle<()>> {
+        let Self { beacon, mut site } = self;
+        let mut accepting =
+            site.listener.take().map(|listener| acceptor.accept_from(listener)).transpose()?;
+        let beacon = beacon.map(super::listener::into_async).transpose()?;
+        Ok(tokio::spawn(async move {
+            let Some(beacon) = beacon else { return std::future::pending().await };
+            loop {
+                let Ok((caller, _)) = beacon.accept().await else {
+                    tokio::time::sleep(Duration::from_millis(100)).await;
+                    continue;
+                };
+                if fs::metadata(&files.socket).map(|file| file.ino()).ok() != Some(site.inode) {
+                    tracing::warn!("the broker's files were deleted, and are put back");
+                    site.locks.iter().for_each(|lock| drop(lock.unlock()));
+                    match reoccupy(&files, &settings, role) {
+                        Ok(new_site) => {
+                            site = new_site;
+                            owner.ask(|core, _| core.rewrite_store()).await.ok();
+                            accepting.iter().for_each(JoinHandle::abort);
+                            accepting =
+                                site.listener.take().and_then(|listener| acceptor.accept_from(listener).ok());
+                        }
+                        // With this answer, the caller does not start a second ledger.
+                        Err(error) => {
+                            tracing::error!(%error, "cannot put the files back");
+                            caller.writable().await.and_then(|()| caller.try_write(b"?")).ok();
+                            continue;
+                        }
+                    }
+                }
+                caller.writable().await.and_then(|()| caller.try_write(&[role as u8])).ok();
+            }
+        }))
+    }
+}
+
+fn reoccupy(files: &Files, settings: &Settings, role: Role) -> Result<Site, ServeError> {
+    files.location.prepare()?;
+    let site = Site::occupy(files, None)?;
+    if role == Role::Explicit {
+        files.remember(settings)?;
+    }
+    Ok(site)
+}
+
+enum Answer {
+    Broker(Role, rustix::process::Pid),
+    /// Any user can take an abstract name, so another user's counts for nothing.
+    Stranger,
+    Gone,
+}
+
+fn call(address: &SocketAddr, files: &Files) -> Result<Answer, ServeError> {
+    let Ok(mut stream) = UnixStream::connect_addr(address) else { return Ok(Answer::Gone) };
+    let Some(peer) = rustix::net::sockopt::socket_peercred(&stream).ok().filter(|peer| peer.uid == geteuid())
+    else {
+        return Ok(Answer::Stranger);
+    };
+    let mut answer = [0];
+    match stream.set_read_timeout(Some(ANSWER_WITHIN)).and_then(|()| stream.read_exact(&mut answer)) {
+        Ok(()) if answer[0] == Role::OnDemand as u8 => Ok(Answer::Broker(Role::OnDemand, peer.pid)),
+        Ok(()) if answer[0] == Role::Explicit as u8 => Ok(Answer::Broker(Role::Explicit, peer.pid)),
+        Err(error) if error.kind() != io::ErrorKind::WouldBlock => Ok(Answer::Gone),
+        _ => Err(ServeError::Unresponsive {
+            socket: files.socket.clone(),
+            pid: peer.pid.as_raw_nonzero().get().unsigned_abs(),
+        }),
+    }
+}
+
+impl Site {
+    fn occupy(files: &Files, activated: Option<UnixListener>) -> Result<Self, ServeError> {
+        let socket = &files.socket;
+        let socket_lock =
+            lock(&files.lock)?.ok_or_else(|| ServeError::AlreadyRunning { socket: socket.clone() })?;
+        let state_dir = &files.state_dir;
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(state_dir)
+            .map_err(ServeError::io("create", state_dir))?;
+        let state_lock =
+            lock(&state_dir.join("lock"))?.ok_or_else(|| ServeError::StateDirInUse(state_dir.clone()))?;
+
+        let bind = || {
+            fs::remove_file(socket).ok();
+            let listener = UnixListener::bind(socket)?;
+            // The directory decides who can connect.
+            fs::set_permissions(socket, fs::Permissions::from_mode(0o666)).map(|()| listener)
+        };
+        let listener = match activated {
+            Some(listener) => listener,
+            None if fs::symlink_metadata(socket).is_ok_and(|file| !file.file_type().is_socket()) => {
+                return Err(ServeError::NotASocket(socket.clone()));
+            }
+            None => bind().map_err(ServeError::io("listen on", socket))?,
+        };
+        let inode =
+            fs::metadata(socket).map_err(ServeError::io("find the activated socket at", socket))?.ino();
+        Ok(Self { locks: [socket_lock, state_lock], listener: Some(listener), inode })
+    }
+}
+
+/// `None` if another process holds it. A broker that was just killed may still, for a moment.
+fn lock(path: &std::path::Path) -> Result<Option<File>, ServeError> {
+    let file = open_private(path).map_err(ServeError::io("open", path))?;
+    for _ in 0..200 {
+        match file.try_lock() {
+            Ok(()) => return Ok(Some(file)),
+            Err(fs::TryLockError::WouldBlock) => thread::sleep(Duration::from_millis(5)),
+            Err(fs::TryLockError::Error(error)) => return Err(ServeError::io("lock", path)(error)),
+        }
+    }
+    Ok(None)
+}

@@ -1,0 +1,83 @@
+//! Watching the ledger's processes, and searching for their descendants.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use tokio::{sync::Semaphore, task::AbortHandle};
+
+use super::Owner;
+use crate::{
+    ledger::{BrokerTag, Mark, Process, Search},
+    processes::{self, Cursor},
+};
+
+const SEARCH_AGAIN_AFTER: Duration = Duration::from_millis(200);
+
+pub(super) struct Tracker {
+    owner: Owner,
+    tag: BrokerTag,
+    pidfds: Arc<Semaphore>,
+    watches: HashMap<Process, AbortHandle>,
+    /// For each seat: its unknown descendants, if any, were created after this.
+    cursors: HashMap<Mark, Cursor>,
+}
+
+impl Tracker {
+    pub(super) fn new(owner: Owner, tag: BrokerTag, pidfd_budget: usize) -> Self {
+        Self {
+            owner,
+            tag,
+            pidfds: Arc::new(Semaphore::new(pidfd_budget)),
+            watches: HashMap::new(),
+            cursors: HashMap::new(),
+        }
+    }
+
+    pub(super) fn watch(&mut self, process: Process) {
+        let (owner, pidfds) = (self.owner.clone(), Arc::clone(&self.pidfds));
+        let watch = tokio::spawn(async move {
+            processes::ended(process, &pidfds).await;
+            owner.tell(move |core, now| {
+                core.tracker.unwatch(process);
+                core.ledger.process_ended(now, process);
+            });
+        });
+        self.watches.insert(process, watch.abort_handle());
+    }
+
+    pub(super) fn unwatch(&mut self, process: Process) {
+        self.watches.remove(&process).inspect(AbortHandle::abort);
+    }
+
+    /// With `None`, the seats' next search looks at every process.
+    pub(super) fn set_cursor(&mut self, marks: impl Iterator<Item = Mark>, cursor: Option<Cursor>) {
+        for mark in marks {
+            match cursor {
+                Some(cursor) => self.cursors.insert(mark, cursor),
+                None => self.cursors.remove(&mark),
+            };
+        }
+    }
+
+    /// Reading another process's environment can block, so this runs on a thread.
+    pub(super) fn search(&self, searches: Vec<Search>) {
+        let since = searches.iter().map(|search| self.cursors.get(&search.mark).copied()).min().flatten();
+        let (owner, tag) = (self.owner.clone(), self.tag);
+        tokio::task::spawn_blocking(move || {
+            let (found, cursor) = loop {
+                match processes::find_marked(tag, &searches, since) {
+                    Ok(outcome) => break outcome,
+                    Err(error) => tracing::warn!(%error, "cannot look for descendants yet"),
+                }
+                std::thread::sleep(SEARCH_AGAIN_AFTER);
+            };
+            owner.tell(move |core, now| {
+                for (search, found) in searches.into_iter().zip(found) {
+                    let cursor =
+                        cursor.filter(|_| !found.is_empty() && core.ledger.seat(search.mark).is_some());
+                    core.tracker.set_cursor([search.mark].into_iter(), cursor);
+                    core.ledger.search_finished(now, search.mark, found);
+                }
+            });
+        });
+    }
+}

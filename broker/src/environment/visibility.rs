@@ -1,0 +1,171 @@
+//! Which GPUs a task can see, in the numbering that its own runtime will use.
+//!
+//! A runtime counts only the GPUs that the process may open, so inside a device cgroup, a container
+//! or a fence its indices differ from the node's.
+
+use std::collections::BTreeSet;
+
+use super::{Edits, TaskEnvironment, Variables, amd, intel, nvidia};
+use crate::{
+    inventory::{Gpu, GpuAccess, GpuIndex, Inventory, Vendor},
+    ledger::Granted,
+    placement::{Device, Node},
+    text,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Visibility {
+    Own,
+    OwnFirst,
+    Launch,
+}
+
+/// The GPUs that a task may open.
+#[derive(Clone, Debug)]
+pub struct Vision {
+    /// In the order that the runtimes count them.
+    openable: Vec<GpuIndex>,
+    /// False when it can open an NVIDIA device that the broker cannot account for.
+    knows_every_nvidia_file: bool,
+}
+
+/// The devices that a task's variables and device files leave it.
+pub struct Allowed {
+    pub devices: Vec<Device>,
+    pub narrowed_by: Vec<String>,
+}
+
+impl Vision {
+    /// `files` are relative to `/dev`. `None` stands for all of them.
+    pub fn new(inventory: &Inventory, files: Option<&[String]>) -> Self {
+        let may_open = |gpu: &GpuIndex| match &inventory.gpu(*gpu).access {
+            GpuAccess::Assumed => true,
+            GpuAccess::DeviceFile(file) => files.is_none_or(|files| files.contains(file)),
+            GpuAccess::Unusable(_) => false,
+        };
+        let mut openable: Vec<GpuIndex> =
+            inventory.indexed_gpus().map(|(gpu, _)| gpu).filter(may_open).collect();
+        openable.sort_by_key(|&gpu| inventory.gpu(gpu).runtime_order);
+        let is_known = |file: &String| {
+            inventory
+                .gpus
+                .iter()
+                .any(|gpu| matches!(&gpu.access, GpuAccess::DeviceFile(known) if known == file))
+        };
+        let knows_every_nvidia_file =
+            files.into_iter().flatten().filter(|file| file.starts_with("nvidia")).all(is_known);
+        Self { openable, knows_every_nvidia_file }
+    }
+
+    /// `access(2)` does not see a fence, so the caller's own report leaves it out.
+    pub fn behind_fence(&self, inventory: &Inventory, fence: Option<&BTreeSet<GpuIndex>>) -> Self {
+        let mut vision = self.clone();
+        if let Some(fence) = fence {
+            let shares_a_file = |gpu: GpuIndex| {
+                fence.iter().any(|&inside| inventory.gpu(inside).access == inventory.gpu(gpu).access)
+            };
+            vision.openable.retain(|&gpu| shares_a_file(gpu));
+        }
+        vision
+    }
+
+    pub fn allowed(&self, node: &Node, variables: &Variables) -> Allowed {
+        let inventory = &node.inventory;
+        let mut narrowed_by = Vec::new();
+        let mut read = |name: &str| {
+            let value = variables.get(name)?;
+            let shown: String = value.chars().take(100).collect();
+            narrowed_by.push(format!("the inherited {name}=\"{}\"", text::plain(&shown)));
+            Some(value.as_str())
+        };
+        let mut devices = nvidia::read(inventory, &self.of(inventory, Vendor::Nvidia), &mut read);
+        devices.extend(amd::read(inventory, &self.of(inventory, Vendor::Amd), &mut read));
+        devices.extend(intel::read(node, &self.of(inventory, Vendor::Intel), variables, &mut read));
+        devices.sort_unstable();
+        devices.dedup();
+        if !node.pool.iter().all(|gpu| self.openable.contains(gpu)) {
+            narrowed_by.push(format!(
+                "the device files that this process may open ({})",
+                text::count(self.openable.len(), "GPU")
+            ));
+        }
+        Allowed { devices, narrowed_by }
+    }
+
+    pub(super) fn write(
+        &self,
+        grant: &Granted,
+        original: &Variables,
+        visibility: Visibility,
+    ) -> TaskEnvironment {
+        let inventory = &grant.node.inventory;
+        let vision = self.behind_fence(inventory, grant.fence.as_ref());
+        let own: Vec<Device> = grant.placement.holdings.iter().map(|holding| holding.device).collect();
+        let own_gpu = own.first().map(|device| inventory.gpu(device.gpu));
+        let mut task = TaskEnvironment { edits: Edits::new(), device_ordinal: None, notices: Vec::new() };
+
+        let obstacle = match (visibility, own_gpu) {
+            (Visibility::Own, _) | (_, None) => None,
+            (_, Some(gpu)) if gpu.is_mig_instance() => Some("a process can use only one MIG instance"),
+            (Visibility::OwnFirst, Some(gpu)) if gpu.vendor == Vendor::Intel => {
+                Some("Intel's runtime cannot reorder GPUs")
+            }
+            _ => None,
+        };
+        task.notices.extend(obstacle.map(|obstacle| format!("{obstacle}, so each rank sees only its own")));
+
+        // The other vendors first: AMD's runtime also reads NVIDIA's variable.
+        let present: BTreeSet<Vendor> = inventory.gpus.iter().map(|gpu| gpu.vendor).collect();
+        for &vendor in present.iter().filter(|&&vendor| own_gpu.is_none_or(|gpu| gpu.vendor != vendor)) {
+            match vendor {
+                Vendor::Nvidia => nvidia::hide(&mut task.edits),
+                Vendor::Amd => amd::hide(&mut task.edits),
+                Vendor::Intel => intel::hide(&mut task.edits),
+            }
+        }
+        let Some(vendor) = own_gpu.map(|gpu| gpu.vendor) else {
+            nvidia::hide(&mut task.edits);
+            return task;
+        };
+
+        let numbering = vision.of(inventory, vendor);
+        let can_be_shown = |device: &Device| {
+            own.contains(device)
+                || numbering.contains(&device.gpu) && !inventory.gpu(device.gpu).is_mig_instance()
+        };
+        let mut shown: Vec<Device> = grant.launch_devices.iter().copied().filter(can_be_shown).collect();
+        match if obstacle.is_some() { Visibility::Own } else { visibility } {
+            Visibility::Own => shown.clone_from(&own),
+            Visibility::OwnFirst => {
+                let start = shown.iter().position(|device| *device == own[0]).unwrap_or(0);
+                shown.rotate_left(start);
+                shown.sort_by_key(|device| !own.contains(device));
+            }
+            Visibility::Launch => {}
+        }
+        let mut ordinal = shown.iter().position(|device| *device == own[0]);
+        match vendor {
+            Vendor::Nvidia => {
+                let numbering_is_known =
+                    vision.knows_every_nvidia_file && !grant.node_has_faults && grant.fence.is_none();
+                nvidia::write(inventory, &numbering, numbering_is_known, &shown, original, &mut task.edits);
+            }
+            Vendor::Amd => {
+                // A card that the broker's own cgroup hides may be several GPUs to this task.
+                let is_hidden =
+                    |gpu: &Gpu| gpu.vendor == vendor && matches!(gpu.access, GpuAccess::Unusable(_));
+                let numbering_is_known = !grant.node_has_faults && !inventory.gpus.iter().any(is_hidden);
+                amd::write(inventory, &numbering, numbering_is_known, &shown, &mut task.edits);
+            }
+            Vendor::Intel => {
+                ordinal = intel::write(&grant.node, &numbering, &shown, own[0], original, &mut task.edits)
+            }
+        }
+        task.device_ordinal = ordinal.map(|ordinal| ordinal as u32);
+        task
+    }
+
+    fn of(&self, inventory: &Inventory, vendor: Vendor) -> Vec<GpuIndex> {
+        self.openable.iter().copied().filter(|&gpu| inventory.gpu(gpu).vendor == vendor).collect()
+    }
+}

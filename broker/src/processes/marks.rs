@@ -1,0 +1,76 @@
+//! Reading a process's marks.
+//!
+//! The soft `RLIMIT_LOCKS`, which Linux no longer uses, survives `env -i`, `setproctitle` and
+//! Python's `subprocess`. The variable reaches tasks that an engine starts with a lease's
+//! environment alone.
+
+use std::{fs::File, io::Read, ptr, thread, time::Duration};
+
+use procfs::{
+    FromRead,
+    process::{LimitValue, Limits, StatFlags},
+};
+
+use crate::{
+    environment,
+    ledger::{BrokerTag, Mark},
+};
+
+/// The environment's first, since a task's is newer than the limit that it inherits.
+///
+/// It can block behind a process that is stuck in the kernel, so keep it off the ledger's thread.
+pub fn marks_of(tag: BrokerTag, pid: u32) -> Vec<Mark> {
+    let from_environment =
+        environment_of(pid).and_then(|bytes| find_variable(&bytes, environment::MARK)?.parse().ok());
+    from_environment
+        .and_then(|number| tag.recognise(number))
+        .into_iter()
+        .chain(limit_mark(tag, pid))
+        .collect()
+}
+
+pub fn limit_mark(tag: BrokerTag, pid: u32) -> Option<Mark> {
+    let mut limit = libc::rlimit64 { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: `limit` is valid for writing, and a null new limit makes the call only read.
+    let read =
+        unsafe { libc::prlimit64(pid.try_into().ok()?, libc::RLIMIT_LOCKS, ptr::null(), &raw mut limit) };
+    if read == 0 {
+        return tag.recognise(limit.rlim_cur);
+    }
+    // Another user's limits can be read only from the file.
+    match Limits::from_file(format!("/proc/{pid}/limits")).ok()?.max_file_locks.soft_limit {
+        LimitValue::Value(number) => tag.recognise(number),
+        LimitValue::Unlimited => None,
+    }
+}
+
+pub(super) fn find_variable(environment: &[u8], name: &str) -> Option<String> {
+    let mut entries = environment.split(|&byte| byte == 0);
+    let value = entries.find_map(|entry| entry.strip_prefix(name.as_bytes())?.strip_prefix(b"="))?;
+    Some(String::from_utf8_lossy(value).into_owned())
+}
+
+/// The environment reads as empty during an exec, so an empty one is looked at again.
+fn environment_of(pid: u32) -> Option<Vec<u8>> {
+    let mut seemed_empty = false;
+    for _ in 0..1000 {
+        let mut file = File::open(format!("/proc/{pid}/environ")).ok()?;
+        // One large read, since an exec between two would cut the result short.
+        let mut bytes = vec![0; 32 << 10];
+        let length = file.read(&mut bytes).ok()?;
+        bytes.truncate(length);
+        if length > 0 {
+            return file.read_to_end(&mut bytes).ok().and(Some(bytes));
+        }
+        let stat = super::stat(pid)?;
+        let is_empty = stat.env_end != Some(0) && stat.env_end == stat.env_start;
+        if stat.flags & (StatFlags::PF_KTHREAD | StatFlags::PF_EXITING).bits() != 0
+            || is_empty && seemed_empty
+        {
+            return None;
+        }
+        seemed_empty = is_empty;
+        thread::sleep(Duration::from_micros(200));
+    }
+    None
+}

@@ -1,0 +1,108 @@
+//! What the kernel says about processes: who they are, what marks they carry, and when they end.
+
+mod cursor;
+mod marks;
+mod search;
+mod watch;
+
+use std::fs;
+
+pub use cursor::Cursor;
+pub use marks::{limit_mark, marks_of};
+use procfs::{
+    FromRead,
+    process::{Stat, StatFlags, Status},
+};
+pub use search::{find_marked, find_strays};
+pub use watch::{check_kernel, ended};
+
+use crate::ledger::{Process, Uid};
+
+/// A process as `/proc/PID/stat` shows it.
+pub struct Snapshot {
+    pub process: Process,
+    pub name: String,
+    parent: u32,
+    /// It was forked and has not run a program of its own, like a subshell.
+    pub is_bare_fork: bool,
+}
+
+pub fn snapshot(pid: u32) -> Option<Snapshot> {
+    let stat = stat(pid)?;
+    Some(Snapshot {
+        process: Process { pid, start_time: stat.starttime },
+        parent: stat.ppid.try_into().ok()?,
+        is_bare_fork: stat.flags & StatFlags::PF_FORKNOEXEC.bits() != 0,
+        name: stat.comm,
+    })
+}
+
+/// Its name, while it is still the same process.
+pub fn name(process: Process) -> Option<String> {
+    snapshot(process.pid).filter(|now| now.process == process).map(|now| now.name)
+}
+
+/// `None` for a thread's id and for a zombie too.
+pub fn running(pid: u32) -> Option<Process> {
+    snapshot(pid).filter(|_| watch::is_running(pid).unwrap_or(true)).map(|snapshot| snapshot.process)
+}
+
+/// The process, then its parent, and so on.
+pub fn lineage(pid: u32) -> impl Iterator<Item = Snapshot> {
+    // A parent is never younger than its child, unless its pid was reused meanwhile.
+    let parent = |child: &Snapshot| {
+        snapshot(child.parent).filter(|parent| parent.process.start_time <= child.process.start_time)
+    };
+    std::iter::successors(snapshot(pid), parent).take(256)
+}
+
+/// Whether the process runs as the user, or was started by them from a set-uid program.
+pub fn belongs_to(pid: u32, uid: Uid) -> bool {
+    status(pid).is_some_and(|status| status.ruid == uid.0 || status.euid == uid.0)
+}
+
+pub fn owner(pid: u32) -> Option<Uid> {
+    status(pid).map(|status| Uid(status.ruid))
+}
+
+/// The broker's pid for what `caller` knows as `pid`. From another pid namespace, a caller can name
+/// only itself and its ancestors.
+pub fn translate(caller: u32, pid: u32) -> Option<u32> {
+    let pids = |pid: u32| status(pid)?.nspid;
+    let depth = pids(caller).map_or(1, |pids| pids.len());
+    if depth == 1 {
+        return Some(pid);
+    }
+    let is_named =
+        |ours: &u32| pids(*ours).is_some_and(|pids| pids.get(depth - 1).copied() == i32::try_from(pid).ok());
+    lineage(caller).map(|ancestor| ancestor.process.pid).find(is_named)
+}
+
+/// The file name of its executable, which for a script is the interpreter.
+pub fn program(pid: u32) -> Option<String> {
+    Some(fs::read_link(format!("/proc/{pid}/exe")).ok()?.file_name()?.to_string_lossy().into_owned())
+}
+
+pub fn command_line(pid: u32) -> Vec<String> {
+    let bytes = fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+    String::from_utf8_lossy(&bytes).split('\0').map(str::to_owned).collect()
+}
+
+/// A variable as it was when the process started its program.
+pub fn initial_variable(pid: u32, name: &str) -> Option<String> {
+    marks::find_variable(&fs::read(format!("/proc/{pid}/environ")).ok()?, name)
+}
+
+fn stat(pid: u32) -> Option<Stat> {
+    Stat::from_file(format!("/proc/{pid}/stat")).ok()
+}
+
+fn status(pid: u32) -> Option<Status> {
+    // A process may give itself a name that is not UTF-8.
+    let bytes = fs::read(format!("/proc/{pid}/status")).ok()?;
+    Status::from_read(String::from_utf8_lossy(&bytes).as_bytes()).ok()
+}
+
+fn kernel_pid(pid: u32) -> Option<rustix::process::Pid> {
+    rustix::process::Pid::from_raw(pid.try_into().ok()?)
+}

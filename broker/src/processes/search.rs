@@ -1,0 +1,79 @@
+//! Finding the processes that carry a mark, without missing one that forks and exits meanwhile.
+
+use std::{collections::BTreeSet, io};
+
+use super::{Cursor, belongs_to, cursor::pids_between, marks_of, owner, snapshot, watch};
+use crate::ledger::{BrokerTag, Mark, Process, Search, Stray};
+
+/// Each search's live processes, and a cursor after which any others will have been created.
+pub fn find_marked(
+    tag: BrokerTag,
+    searches: &[Search],
+    since: Option<Cursor>,
+) -> io::Result<(Vec<Vec<Process>>, Option<Cursor>)> {
+    let mut found = vec![BTreeSet::new(); searches.len()];
+    let known = searches.iter().flat_map(|search| &search.known).map(|process| process.pid).collect();
+    let cursor = sweep(tag, known, since, |pid, marks| {
+        for (search, found) in
+            searches.iter().zip(&mut found).filter(|(search, _)| marks.contains(&search.mark))
+        {
+            let process = snapshot(pid).map(|snapshot| snapshot.process);
+            found.extend(
+                process.filter(|process| !search.spared.contains(process) && belongs_to(pid, search.uid)),
+            );
+        }
+    })?;
+    Ok((found.into_iter().map(Vec::from_iter).collect(), cursor))
+}
+
+/// Every live process that carries a mark of this broker's.
+pub fn find_strays(tag: BrokerTag) -> io::Result<Vec<Stray>> {
+    let mut strays = Vec::new();
+    sweep(tag, Vec::new(), None, |pid, marks| {
+        if let Some((found, uid)) = snapshot(pid).zip(owner(pid)) {
+            strays.extend(marks.iter().map(|&mark| Stray {
+                mark,
+                process: found.process,
+                uid,
+                name: found.name.clone(),
+            }));
+        }
+    })?;
+    Ok(strays)
+}
+
+/// Visits the marked processes among `known` and those created after `since`.
+///
+/// A process that ends before its turn may have left a child, whose pid is newer. So the sweep goes
+/// on until no pid is left.
+fn sweep(
+    tag: BrokerTag,
+    known: Vec<u32>,
+    mut since: Option<Cursor>,
+    mut visit: impl FnMut(u32, &[Mark]),
+) -> io::Result<Option<Cursor>> {
+    let mut look_at = |pids: &[u32]| -> io::Result<()> {
+        for &pid in pids {
+            if watch::is_running(pid)? {
+                let marks = marks_of(tag, pid);
+                if !marks.is_empty() {
+                    visit(pid, &marks);
+                }
+            }
+        }
+        Ok(())
+    };
+    look_at(&known)?;
+    let mut seen = BTreeSet::new();
+    for _ in 0..1000 {
+        let until = Cursor::now();
+        let mut pids = pids_between(since, until)?;
+        pids.retain(|&pid| seen.insert(pid));
+        if pids.is_empty() {
+            return Ok(until);
+        }
+        look_at(&pids)?;
+        since = until;
+    }
+    Err(io::Error::other("processes are being created faster than they can be looked at"))
+}

@@ -1,0 +1,213 @@
+//! From a caller's options and surroundings to what it asks of the ledger.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use gpubroker_proto::v1::{self, Launcher, options};
+
+use super::{
+    Service,
+    error::{Rejection, within_limit},
+};
+use crate::{
+    daemon::Peer,
+    environment::{self, Inherited, NicMode, Visibility, Vision},
+    inventory::{CpuSet, GpuIndex},
+    ledger::{Holder, Ledger, Life, Mark, Origin, Process, Uid},
+    placement::{Amount, Ask, Binding, Share, select_gpus},
+    processes, text,
+};
+
+pub(super) const MAX_NAME_BYTES: usize = 256;
+const MAX_ENVIRONMENT_BYTES: usize = 32 << 10;
+const MAX_LIST_BYTES: usize = 16 << 10;
+const MAX_DEVICE_FILES: usize = 1024;
+
+/// The live seat that a caller runs in.
+pub(super) struct Enclosing {
+    pub mark: Mark,
+    pub holder: Option<Process>,
+    pub origin: Origin,
+    pub has_gpus: bool,
+    fence: Option<BTreeSet<GpuIndex>>,
+}
+
+/// What is needed again to turn the seat into a grant.
+pub(super) struct Intent {
+    pub inherited: Inherited,
+    pub vision: Vision,
+    pub visibility: Visibility,
+    pub nic_mode: NicMode,
+    pub amount: Amount,
+    pub binding: Binding,
+}
+
+impl Enclosing {
+    pub(super) async fn find(
+        service: &Service,
+        peer: Peer,
+        caller: &v1::Caller,
+    ) -> Result<Option<Self>, Rejection> {
+        let from_limit = peer.process.and_then(|process| processes::limit_mark(service.tag, process.pid));
+        let marks: Arc<[Mark]> = mark_in(service, caller).into_iter().chain(from_limit).collect();
+        if marks.is_empty() {
+            return Ok(None);
+        }
+        Ok(service.owner.ask(move |core, _| Self::look_up(&core.ledger, peer.uid, &marks)).await?)
+    }
+
+    pub(super) fn look_up(ledger: &Ledger, uid: Uid, marks: &[Mark]) -> Option<Self> {
+        let seat = ledger.enclosing_seat(uid, marks)?;
+        let holder = match seat.life {
+            Life::Held(Holder::Process(holder), _) => Some(holder),
+            _ => None,
+        };
+        let (mark, has_gpus) = (seat.mark, !seat.placement.holdings.is_empty());
+        Some(Self { mark, holder, origin: seat.origin.clone(), has_gpus, fence: ledger.fence_around(mark) })
+    }
+
+    /// A seat with no GPU is no parent.
+    pub(super) fn scope(enclosing: Option<&Self>) -> Option<Mark> {
+        enclosing.filter(|seat| seat.has_gpus).map(|seat| seat.mark)
+    }
+}
+
+pub(super) fn understand(
+    service: &Service,
+    options: &v1::Options,
+    mut caller: v1::Caller,
+    (launcher, offers_pmi): (Launcher, bool),
+    enclosing: Option<&Enclosing>,
+) -> Result<(Ask, Intent), Rejection> {
+    let node = &service.node;
+    let inventory = &node.inventory;
+    caller.environment.retain(|name, _| gpubroker_client::is_inherited(name));
+    let environment_bytes = caller.environment.iter().map(|(name, value)| name.len() + value.len()).sum();
+    within_limit("the size in bytes of the GPU and NIC variables", environment_bytes, MAX_ENVIRONMENT_BYTES)?;
+    within_limit("the length of the list of GPUs", options.from.len(), MAX_LIST_BYTES)?;
+    within_limit("the length in bytes of the name", options.name.len(), MAX_NAME_BYTES)?;
+    let files = caller.devices.as_ref().filter(|files| {
+        service.source.simulate.is_none() && files.under_sysfs_root == service.source.sysfs_root.is_some()
+    });
+    within_limit(
+        "the number of device files",
+        files.map_or(0, |files| files.openable.len()),
+        MAX_DEVICE_FILES,
+    )?;
+
+    let vision = Vision::new(inventory, files.map(|files| files.openable.as_slice()));
+    let vision = vision.behind_fence(inventory, enclosing.and_then(|seat| seat.fence.as_ref()));
+    let is_parents_environment =
+        Enclosing::scope(enclosing).is_some_and(|parent| mark_in(service, &caller) == Some(parent));
+    let (cpuset, affinity) = cpus(service, &caller);
+    let inherited = Inherited::new(caller.environment);
+    let mut allowed =
+        vision.allowed(node, if is_parents_environment { &inherited.current } else { &inherited.original });
+    let reachable = allowed.devices.iter().map(|device| device.gpu).collect();
+    if !options.from.is_empty() {
+        let chosen = select_gpus(inventory, &options.from)?;
+        allowed.devices.retain(|device| chosen.contains(&device.gpu));
+        allowed.narrowed_by.push(format!("--from {}", text::ranges(chosen.iter().map(|gpu| gpu.0.into()))));
+    }
+
+    let (default_binding, default_nic_mode) = match launcher {
+        Launcher::OpenMpi | Launcher::Hydra | Launcher::Mvapich | Launcher::Pals => {
+            (Binding::Cores, NicMode::Mpi)
+        }
+        Launcher::Jsrun => (Binding::Keep, NicMode::Mpi),
+        Launcher::Slurm | Launcher::Flux if offers_pmi => (Binding::Keep, NicMode::Mpi),
+        Launcher::Slurm | Launcher::Flux => (Binding::Keep, NicMode::Report),
+        Launcher::Torchrun | Launcher::Unspecified => (Binding::None, NicMode::Report),
+    };
+    let binding = match options.bind() {
+        v1::Bind::Unspecified if options.cores == 0 => default_binding,
+        v1::Bind::Unspecified | v1::Bind::Cores => Binding::Cores,
+        v1::Bind::Keep if options.cores > 0 => {
+            return Err(Rejection::BadField {
+                field: "--cores",
+                rule: "cannot go with --bind keep, which leaves the cores alone; drop one",
+            });
+        }
+        v1::Bind::Keep => Binding::Keep,
+        v1::Bind::None => Binding::None,
+    };
+    let nic_mode = match options.nic() {
+        v1::NicMode::Unspecified => default_nic_mode,
+        v1::NicMode::Mpi => NicMode::Mpi,
+        v1::NicMode::Fabric => NicMode::Fabric,
+        v1::NicMode::Report => NicMode::Report,
+    };
+    let visibility = match options.visibility() {
+        // Its workers call set_device(LOCAL_RANK).
+        v1::Visibility::Unspecified if launcher == Launcher::Torchrun => Visibility::Launch,
+        v1::Visibility::Unspecified | v1::Visibility::Own => Visibility::Own,
+        v1::Visibility::OwnFirst => Visibility::OwnFirst,
+        v1::Visibility::Launch => Visibility::Launch,
+    };
+
+    let amount = amount(options.amount)?;
+    let ask = Ask {
+        amount,
+        allowed: allowed.devices,
+        narrowed_by: allowed.narrowed_by,
+        reachable,
+        nics: environment::allowed_nics(inventory, &inherited.original),
+        require_gdr: options.require_gdr,
+        binding,
+        cores: Some(options.cores).filter(|&cores| cores > 0),
+        cpuset,
+        affinity,
+    };
+    Ok((ask, Intent { inherited, vision, visibility, nic_mode, amount, binding }))
+}
+
+pub(super) fn duration(field: &'static str, value: prost_types::Duration) -> Result<Duration, Rejection> {
+    value.try_into().map_err(|_| Rejection::BadField { field, rule: "cannot be negative" })
+}
+
+pub(super) fn time_to_live(value: prost_types::Duration) -> Result<Duration, Rejection> {
+    let field = "the time to live";
+    Some(duration(field, value)?)
+        .filter(|duration| !duration.is_zero())
+        .ok_or(Rejection::BadField { field, rule: "must be above zero" })
+}
+
+fn mark_in(service: &Service, caller: &v1::Caller) -> Option<Mark> {
+    service.tag.recognise(caller.environment.get(environment::MARK)?.parse().ok()?)
+}
+
+fn amount(amount: Option<options::Amount>) -> Result<Amount, Rejection> {
+    let bad = |field, rule| Rejection::BadField { field, rule };
+    Ok(match amount {
+        None => Amount::Default,
+        Some(options::Amount::Gpus(count)) => Amount::Whole(count),
+        Some(options::Amount::Fraction(fraction)) => {
+            let share = Share::from_fraction(fraction.numerator, fraction.denominator)
+                .filter(|&share| share >= Share::SMALLEST);
+            Amount::Part(share.ok_or(bad(
+                "a fraction of a GPU",
+                "must be from 0.001 to 1; ask for 0 or for whole GPUs otherwise",
+            ))?)
+        }
+        Some(options::Amount::GpuMemoryBytes(0)) => return Err(bad("the GPU memory", "must be above zero")),
+        Some(options::Amount::GpuMemoryBytes(bytes)) => Amount::Memory { bytes },
+        Some(options::Amount::RanksPerGpu(0)) => {
+            return Err(bad("the number of ranks per GPU", "must be above zero"));
+        }
+        Some(options::Amount::RanksPerGpu(ranks)) => Amount::RanksPerGpu(ranks),
+    })
+}
+
+/// The caller's cpuset and binding, each `None` if it restricts nothing.
+fn cpus(service: &Service, caller: &v1::Caller) -> (Option<CpuSet>, Option<CpuSet>) {
+    let all = service.node.inventory.cpus.all();
+    let restriction = |cpus: &[u32]| {
+        let cpus: CpuSet = cpus.iter().copied().collect();
+        (!cpus.is_empty() && !all.is_subset(&cpus)).then(|| cpus.intersection(&all))
+    };
+    let affinity = restriction(&caller.affinity).filter(|cpus| !cpus.is_empty());
+    match service.source.simulate {
+        // The real machine's limits mean nothing on a pretend one, but a deliberate binding does.
+        Some(_) => (None, affinity.filter(|_| caller.affinity != caller.cpuset)),
+        None => (restriction(&caller.cpuset), affinity),
+    }
+}

@@ -1,0 +1,89 @@
+//! Opening sled safely, whatever state it was left in.
+
+use std::{
+    collections::BTreeMap,
+    fs, io, panic,
+    path::Path,
+    thread,
+    time::{Duration, SystemTime},
+};
+
+use super::{StoreError, in_dir};
+
+const FOLDER: &str = "ledger";
+
+pub(super) type Rows = BTreeMap<String, Vec<u8>>;
+
+pub(super) struct Database {
+    sled: sled::Db,
+    pub existed: bool,
+}
+
+impl Database {
+    /// One that cannot be read is set aside, and an empty one takes its place.
+    pub(super) fn open(dir: &Path) -> Result<(Self, Rows), StoreError> {
+        use io::ErrorKind::{PermissionDenied, QuotaExceeded, ReadOnlyFilesystem, StorageFull, WouldBlock};
+        let path = dir.join(FOLDER);
+        // sled is known to panic on some damaged files.
+        let attempt = || {
+            panic::catch_unwind(|| Self::read(&path))
+                .unwrap_or_else(|_| Err(io::Error::other("sled panicked")))
+        };
+        match attempt() {
+            Err(error)
+                if !matches!(
+                    error.kind(),
+                    PermissionDenied | QuotaExceeded | ReadOnlyFilesystem | StorageFull | WouldBlock
+                ) =>
+            {
+                set_aside(dir, &error.to_string())?;
+                attempt()
+            }
+            outcome => outcome,
+        }
+        .map_err(in_dir(dir))
+    }
+
+    pub(super) fn write(&self, batch: sled::Batch) -> io::Result<()> {
+        self.sled.apply_batch(batch)?;
+        self.sled.flush()?;
+        Ok(())
+    }
+
+    fn read(path: &Path) -> io::Result<(Self, Rows)> {
+        let existed = path.exists();
+        // A kill while sled opens leaves a half-written snapshot, which it would take for the newest.
+        for entry in fs::read_dir(path).into_iter().flatten().flatten() {
+            if entry.file_name().to_string_lossy().ends_with(".generating") {
+                fs::remove_file(entry.path())?;
+            }
+        }
+        wait_until_unlocked(&path.join("db"))?;
+        // sled's background flusher would fsync twice a second, even when idle.
+        let sled = sled::Config::new().path(path).cache_capacity(1 << 20).flush_every_ms(None).open()?;
+        let rows = sled
+            .iter()
+            .map(|row| row.map(|(key, value)| (String::from_utf8_lossy(&key).into_owned(), value.to_vec())));
+        let rows = rows.collect::<Result<Rows, sled::Error>>()?;
+        Ok((Self { sled, existed }, rows))
+    }
+}
+
+/// sled's threads hold its lock for a moment after it is dropped, or its process is killed.
+fn wait_until_unlocked(path: &Path) -> io::Result<()> {
+    let Ok(file) = fs::File::open(path) else { return Ok(()) };
+    for _ in 0..200 {
+        if file.try_lock().is_ok() {
+            return file.unlock();
+        }
+        thread::sleep(Duration::from_millis(5));
+    }
+    Err(io::ErrorKind::WouldBlock.into())
+}
+
+pub(super) fn set_aside(dir: &Path, cause: &str) -> Result<(), StoreError> {
+    let stamp = humantime::format_rfc3339_micros(SystemTime::now()).to_string().replace(':', "");
+    let kept = dir.join(format!("{FOLDER}.damaged-{stamp}"));
+    tracing::warn!(cause, kept = %kept.display(), "the store is damaged, and is set aside");
+    fs::rename(dir.join(FOLDER), kept).map_err(in_dir(dir))
+}

@@ -1,0 +1,61 @@
+//! Ended leases, as lines of JSON in two files of bounded size. A torn line is skipped.
+
+use std::{
+    fs::{self, File},
+    io::{self, Write},
+    path::{Path, PathBuf},
+};
+
+use gpubroker_proto::v1;
+
+use crate::view::json;
+
+const FILE_LIMIT: u64 = 4 << 20;
+const NEWER: &str = "history.jsonl";
+const OLDER: &str = "history.old.jsonl";
+
+pub struct History {
+    dir: PathBuf,
+    /// With its length.
+    file: Option<(File, u64)>,
+}
+
+impl History {
+    pub fn new(dir: &Path) -> Self {
+        Self { dir: dir.to_owned(), file: None }
+    }
+
+    /// Lets go of a file that has been deleted.
+    pub fn reopen(&mut self) {
+        self.file = None;
+    }
+
+    pub fn append(&mut self, lease: &v1::Lease) -> io::Result<()> {
+        let mut line = json::to_line(lease);
+        let (mut file, length) = match self.file.take() {
+            Some(open) => open,
+            None => {
+                let file = File::options().append(true).create(true).open(self.dir.join(NEWER))?;
+                let length = file.metadata()?.len();
+                // The last broker may have died in the middle of a line.
+                line.insert_str(0, if length > 0 { "\n" } else { "" });
+                (file, length)
+            }
+        };
+        file.write_all(line.as_bytes())?;
+        match length + line.len() as u64 {
+            length @ ..FILE_LIMIT => self.file = Some((file, length)),
+            _ => fs::rename(self.dir.join(NEWER), self.dir.join(OLDER))?,
+        }
+        Ok(())
+    }
+
+    /// The newest `limit` leases, oldest first.
+    pub fn read(dir: &Path, limit: usize) -> Vec<v1::Lease> {
+        let files = [OLDER, NEWER].map(|name| fs::read(dir.join(name)).unwrap_or_default());
+        let lines = files.iter().flat_map(|bytes| bytes.split(|&byte| byte == b'\n'));
+        let mut leases: Vec<v1::Lease> = lines.rev().filter_map(json::from_line).take(limit).collect();
+        leases.reverse();
+        leases
+    }
+}

@@ -1,0 +1,273 @@
+//! The stored format: JSON records, apart from the ledger's own types so that those can change.
+//!
+//! GPUs and NICs are stored by address and name, since indices shift when hardware comes or goes.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+use super::{HEADER_KEY, database::Rows};
+use crate::{
+    inventory::{CpuSet, GpuIndex, GpuKey, Inventory},
+    ledger::{
+        Change, Drain, Holder, Lease, LeaseId, Ledger, Life, Mark, Moment, Origin, Place, Process, Recovered,
+        RequestKey, Seat, Ticket, Uid,
+    },
+    placement::{Device, Holding, Placement, Share},
+};
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Header {
+    pub format: u32,
+    pub boot_id: String,
+    pub generation: u64,
+    pub digest: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Record {
+    Seat(Box<SeatRecord>),
+    Place { ticket: u64, since: Duration, uid: u32, keys: Vec<String>, caller: Option<(u32, u64)> },
+    Drains(Vec<DrainRecord>),
+}
+
+/// Each seat repeats its lease, so that one rank's end is one small write.
+#[derive(Serialize, Deserialize)]
+struct SeatRecord {
+    lease: u64,
+    uid: u32,
+    name: String,
+    launcher: String,
+    parent: Option<u64>,
+    ticket: u64,
+    spans_nodes: bool,
+    freed_together: bool,
+    requested_at: Duration,
+    granted_at: Duration,
+
+    mark: u64,
+    rank: u32,
+    /// The GPU, the tile, and the share in parts of 720,720,000.
+    holdings: Vec<(GpuKey, Option<u8>, u64)>,
+    nics: Vec<String>,
+    cpus: CpuSet,
+    occupies_cpus: bool,
+    is_bound: bool,
+    from_hook: bool,
+    is_fenced: bool,
+    claims: Vec<u64>,
+    /// With the request key. `None` once the holder has let go.
+    holder: Option<(HolderRecord, String)>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum HolderRecord {
+    Process { pid: u32, start_time: u64 },
+    Stream,
+    Clock { time_to_live: Duration, expires: Duration },
+}
+
+#[derive(Serialize, Deserialize)]
+struct DrainRecord {
+    gpu: GpuKey,
+    reason: String,
+    is_fault: bool,
+}
+
+/// The one field that every format's header must keep.
+pub(super) fn format_of(header: &[u8]) -> Option<u32> {
+    serde_json::from_slice::<serde_json::Value>(header).ok()?.get("format")?.as_u64()?.try_into().ok()
+}
+
+pub(super) fn to_json(record: &impl Serialize) -> Vec<u8> {
+    serde_json::to_vec(record).expect("records have only string keys")
+}
+
+pub(super) fn key(change: Change) -> String {
+    match change {
+        Change::Seat(mark) => format!("seat/{:x}", mark.0),
+        Change::Place(ticket) => format!("place/{}", ticket.0),
+        Change::Drains => "drains".to_owned(),
+    }
+}
+
+/// `None` if the ledger no longer has the record.
+pub(super) fn encode(ledger: &Ledger, change: Change) -> Option<Vec<u8>> {
+    let inventory = &ledger.node().inventory;
+    let record = match change {
+        Change::Seat(mark) => ledger
+            .seat(mark)
+            .map(|(lease, seat)| Record::Seat(Box::new(SeatRecord::new(inventory, lease, seat))))?,
+        Change::Place(ticket) => {
+            let place = ledger.place(ticket)?;
+            Record::Place {
+                ticket: ticket.0,
+                since: place.since.0,
+                uid: place.keys.first()?.uid.0,
+                keys: place.keys.iter().map(|key| key.text.to_string()).collect(),
+                caller: place.caller.map(|caller| (caller.pid, caller.start_time)),
+            }
+        }
+        Change::Drains => {
+            let record = |(gpu, drain): (&GpuIndex, &Drain)| DrainRecord {
+                gpu: inventory.gpu(*gpu).key,
+                reason: drain.reason.clone(),
+                is_fault: drain.is_fault,
+            };
+            Record::Drains(ledger.drains().iter().map(record).collect())
+        }
+    };
+    Some(to_json(&record))
+}
+
+/// What the rows hold, and whether all could be read. Only an admin's drains outlast a reboot.
+pub(super) fn decode(rows: &Rows, same_boot: bool, inventory: &Inventory) -> (Recovered, bool) {
+    let mut recovered = Recovered::default();
+    let mut leases: BTreeMap<LeaseId, Lease> = BTreeMap::new();
+    let mut all_read = true;
+    for (_, bytes) in rows.iter().filter(|(key, _)| *key != HEADER_KEY) {
+        match serde_json::from_slice(bytes) {
+            Ok(Record::Drains(drains)) => {
+                for DrainRecord { gpu, reason, is_fault } in
+                    drains.into_iter().filter(|drain| same_boot || !drain.is_fault)
+                {
+                    let drain = Drain { reason, is_fault };
+                    recovered
+                        .drains
+                        .extend(successors_of(inventory, gpu).into_iter().map(|gpu| (gpu, drain.clone())));
+                }
+            }
+            Ok(_) if !same_boot => {}
+            Ok(Record::Seat(record)) => {
+                let seat = record.seat(inventory);
+                leases.entry(LeaseId(record.lease)).or_insert_with(|| record.lease()).seats.push(seat);
+            }
+            Ok(Record::Place { ticket, since, uid, keys, caller }) => recovered.places.push(Place {
+                ticket: Ticket(ticket),
+                since: Moment(since),
+                keys: keys.into_iter().map(|text| RequestKey { uid: Uid(uid), text: text.into() }).collect(),
+                caller: caller.map(|(pid, start_time)| Process { pid, start_time }),
+            }),
+            Err(_) => all_read = false,
+        }
+    }
+    leases.values_mut().for_each(|lease| lease.seats.sort_by_key(|seat| seat.rank));
+    recovered.leases = leases.into_values().collect();
+    (recovered, all_read)
+}
+
+/// The GPU itself, or whatever its card has been partitioned into since.
+fn successors_of(inventory: &Inventory, key: GpuKey) -> Vec<GpuIndex> {
+    let on_card = || {
+        inventory
+            .indexed_gpus()
+            .filter(|(_, gpu)| gpu.key.bus_id == key.bus_id)
+            .map(|(index, _)| index)
+            .collect()
+    };
+    inventory.find_gpu(key).map_or_else(on_card, |gpu| vec![gpu])
+}
+
+impl SeatRecord {
+    fn new(inventory: &Inventory, lease: &Lease, seat: &Seat) -> Self {
+        let holding =
+            |holding: &Holding| (inventory.gpu(holding.device.gpu).key, holding.device.tile, holding.share.0);
+        let holder = match &seat.life {
+            Life::Held(holder, key) => Some((HolderRecord::new(*holder), key.text.to_string())),
+            _ => None,
+        };
+        Self {
+            lease: lease.id.0,
+            uid: lease.uid.0,
+            name: lease.name.clone(),
+            launcher: lease.launcher.clone(),
+            parent: lease.scope.map(|mark| mark.0),
+            ticket: lease.ticket.0,
+            spans_nodes: lease.spans_nodes,
+            freed_together: lease.freed_together,
+            requested_at: lease.requested_at.0,
+            granted_at: lease.granted_at.0,
+            mark: seat.mark.0,
+            rank: seat.rank,
+            holdings: seat.placement.holdings.iter().map(holding).collect(),
+            nics: seat.placement.nics.iter().map(|&nic| inventory.nic(nic).name.clone()).collect(),
+            cpus: seat.placement.cpus.clone(),
+            occupies_cpus: seat.placement.occupies_cpus,
+            is_bound: seat.is_bound,
+            from_hook: seat.origin.from_hook,
+            is_fenced: seat.origin.is_fenced,
+            claims: seat.origin.claims.clone(),
+            holder,
+        }
+    }
+
+    fn lease(&self) -> Lease {
+        Lease {
+            id: LeaseId(self.lease),
+            uid: Uid(self.uid),
+            name: self.name.clone(),
+            launcher: self.launcher.clone(),
+            scope: self.parent.map(Mark),
+            ticket: Ticket(self.ticket),
+            spans_nodes: self.spans_nodes,
+            freed_together: self.freed_together,
+            requested_at: Moment(self.requested_at),
+            granted_at: Moment(self.granted_at),
+            seats: Vec::new(),
+        }
+    }
+
+    fn seat(&self, inventory: &Inventory) -> Seat {
+        let holdings = self.holdings.iter().flat_map(|&(key, tile, share)| {
+            successors_of(inventory, key).into_iter().map(move |gpu| Holding {
+                device: Device { gpu, tile: tile.filter(|&tile| tile < inventory.gpu(gpu).tiles) },
+                share: Share(share).min(Share::WHOLE),
+            })
+        });
+        let nic = |name: &String| {
+            inventory.indexed_nics().find(|(_, nic)| nic.name == *name).map(|(index, _)| index)
+        };
+        Seat {
+            mark: Mark(self.mark),
+            rank: self.rank,
+            placement: Placement {
+                holdings: holdings.collect(),
+                nics: self.nics.iter().filter_map(nic).collect(),
+                cpus: self.cpus.clone(),
+                occupies_cpus: self.occupies_cpus,
+            },
+            is_bound: self.is_bound,
+            origin: Origin {
+                from_hook: self.from_hook,
+                is_fenced: self.is_fenced,
+                claims: self.claims.clone(),
+            },
+            life: match &self.holder {
+                Some((holder, key)) => {
+                    Life::Held(holder.holder(), RequestKey { uid: Uid(self.uid), text: key.as_str().into() })
+                }
+                None => Life::Searching(Vec::new()),
+            },
+        }
+    }
+}
+
+impl HolderRecord {
+    fn new(holder: Holder) -> Self {
+        match holder {
+            Holder::Process(Process { pid, start_time }) => Self::Process { pid, start_time },
+            Holder::Stream(_) => Self::Stream,
+            Holder::Clock { time_to_live, expires } => Self::Clock { time_to_live, expires: expires.0 },
+        }
+    }
+
+    fn holder(&self) -> Holder {
+        match *self {
+            Self::Process { pid, start_time } => Holder::Process(Process { pid, start_time }),
+            Self::Stream => Holder::Stream(None),
+            Self::Clock { time_to_live, expires } => Holder::Clock { time_to_live, expires: Moment(expires) },
+        }
+    }
+}

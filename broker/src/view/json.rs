@@ -1,0 +1,43 @@
+//! Messages as JSON, with the `.proto` files' field names and with every field present.
+
+use std::sync::LazyLock;
+
+use prost::Name;
+use prost_reflect::{
+    DescriptorPool, DeserializeOptions, DynamicMessage, MessageDescriptor, SerializeOptions,
+};
+use serde_json::{Serializer, ser::Formatter};
+
+static POOL: LazyLock<DescriptorPool> = LazyLock::new(|| {
+    DescriptorPool::decode(gpubroker_proto::DESCRIPTORS).expect("the build checks the descriptors")
+});
+
+pub fn to_pretty(message: &impl Name) -> String {
+    write(message, Serializer::pretty(Vec::new()))
+}
+
+/// It ends with a newline.
+pub fn to_line(message: &impl Name) -> String {
+    write(message, Serializer::new(Vec::new()))
+}
+
+pub fn from_line<M: Name + Default>(line: &[u8]) -> Option<M> {
+    let options = DeserializeOptions::new().deny_unknown_fields(false);
+    let mut json = serde_json::Deserializer::from_slice(line);
+    DynamicMessage::deserialize_with_options(descriptor::<M>(), &mut json, &options).ok()?.transcode_to().ok()
+}
+
+fn write<M: Name>(message: &M, mut json: Serializer<Vec<u8>, impl Formatter>) -> String {
+    let options = SerializeOptions::new()
+        .use_proto_field_name(true)
+        .skip_default_fields(false)
+        .stringify_64_bit_integers(false);
+    let message = DynamicMessage::decode(descriptor::<M>(), message.encode_to_vec().as_slice())
+        .expect("it was just encoded");
+    message.serialize_with_options(&mut json, &options).ok();
+    String::from_utf8_lossy(&json.into_inner()).into_owned() + "\n"
+}
+
+fn descriptor<M: Name>() -> MessageDescriptor {
+    POOL.get_message_by_name(&M::full_name()).expect("every generated message is in the pool")
+}

@@ -1,0 +1,76 @@
+//! Leases and seats.
+
+use gpubroker_proto::v1::{self, SeatState};
+
+use super::timestamp;
+use crate::{
+    inventory::Inventory,
+    ledger::{Holder, Lease, Ledger, Life, Moment, Process, Seat},
+    placement::{Holding, Placement},
+    processes,
+};
+
+/// How many of a seat's processes are named.
+const NAMED_PROCESSES: usize = 16;
+
+pub fn lease(ledger: &Ledger, lease: &Lease) -> v1::Lease {
+    v1::Lease {
+        id: lease.id.to_string(),
+        name: lease.name.clone(),
+        uid: lease.uid.0,
+        launcher: lease.launcher.clone(),
+        parent_lease_id: ledger.lease_of_scope(lease.scope).map(|id| id.to_string()).unwrap_or_default(),
+        seats: lease.seats.iter().map(|each| seat(&ledger.node().inventory, each)).collect(),
+        requested_at: timestamp(lease.requested_at),
+        granted_at: timestamp(lease.granted_at),
+        ended_at: None,
+    }
+}
+
+pub fn ended(ledger: &Ledger, ended: &Lease, now: Moment) -> v1::Lease {
+    v1::Lease { ended_at: timestamp(now), ..lease(ledger, ended) }
+}
+
+pub fn seat(inventory: &Inventory, seat: &Seat) -> v1::Seat {
+    let state = match seat.life {
+        Life::Held(Holder::Process(_), _) => SeatState::HeldByProcess,
+        Life::Held(Holder::Stream(_), _) => SeatState::HeldByStream,
+        Life::Held(Holder::Clock { .. }, _) => SeatState::HeldByTimeToLive,
+        Life::Descendants(_) => SeatState::HeldByDescendants,
+        Life::Searching(_) | Life::Settling { .. } | Life::Ended => SeatState::Ending,
+        Life::Freed => SeatState::Ended,
+    };
+    v1::Seat {
+        state: state.into(),
+        processes: named(seat.processes()),
+        ..placement(inventory, seat.rank, &seat.placement)
+    }
+}
+
+pub fn placement(inventory: &Inventory, rank: u32, placement: &Placement) -> v1::Seat {
+    let gpu = |holding: &Holding| {
+        let gpu = inventory.gpu(holding.device.gpu);
+        v1::SeatGpu {
+            index: holding.device.gpu.0.into(),
+            bus_id: gpu.key.bus_id.to_string(),
+            uuid: gpu.uuid.clone().unwrap_or_default(),
+            tile: holding.device.tile.map(u32::from),
+            share: holding.share.as_f64(),
+        }
+    };
+    let nics = placement.nics.iter().map(|&nic| inventory.nic(nic));
+    v1::Seat {
+        rank,
+        gpus: placement.holdings.iter().map(gpu).collect(),
+        nics: nics
+            .map(|nic| v1::SeatNic { name: nic.name.clone(), bus_id: nic.bus_id.to_string() })
+            .collect(),
+        cpus: placement.cpus.to_string(),
+        ..Default::default()
+    }
+}
+
+pub fn named(running: &[Process]) -> Vec<v1::Process> {
+    let name = |process: &Process| Some(v1::Process { pid: process.pid, name: processes::name(*process)? });
+    running.iter().filter_map(name).take(NAMED_PROCESSES).collect()
+}
