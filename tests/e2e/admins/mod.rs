@@ -1,0 +1,1 @@
+//! Running a node: units, packages, the live view, history and logs.

@@ -1,0 +1,1 @@
+//! Leases for workflow engines and shells.

@@ -1,0 +1,1 @@
+//! Seats without a wrapper on the command line.

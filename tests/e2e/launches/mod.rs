@@ -1,0 +1,4 @@
+//! Launches under each launcher.
+
+mod mpirun;
+mod slurm;

@@ -1,0 +1,8 @@
+//! The real binaries, under real launchers.
+
+mod support;
+
+mod admins;
+mod engines;
+mod hooks;
+mod launches;

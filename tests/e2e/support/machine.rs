@@ -1,0 +1,54 @@
+//! A host that takes the live path, on a generated sysfs tree and a fake NVML.
+
+use std::ops::Deref;
+
+use gpubroker_broker::{
+    discovery::{Source, discover},
+    inventory::Inventory,
+};
+
+use super::{Host, Job, fake_nvml::FakeNvml, sysfs_tree::SysfsTree};
+
+pub struct Machine {
+    pub broker: Job,
+    pub nvml: FakeNvml,
+    pub tree: SysfsTree,
+    pub host: Host,
+}
+
+/// Of a built-in node or a topology file.
+pub fn inventory(node: &str) -> Inventory {
+    discover(&Source { simulate: Some(node.to_owned()), ..Source::default() }).unwrap().inventory
+}
+
+impl Machine {
+    pub fn like(node: &str) -> Self {
+        Self::new(&inventory(node), "", |_, _| {})
+    }
+
+    /// `prepare` runs before the broker starts with `options`.
+    pub fn new(inventory: &Inventory, options: &str, prepare: impl FnOnce(&SysfsTree, &FakeNvml)) -> Self {
+        let mut host = Host::bare();
+        let tree = SysfsTree::write(&host.path("root"), inventory);
+        let nvml = FakeNvml::new(&host.path("nvml"), inventory);
+        prepare(&tree, &nvml);
+        host.set("GPUBROKER_SYSFS_ROOT", tree.root());
+        nvml.env().into_iter().for_each(|(name, value)| host.set(name, value));
+        // A broker that started on demand would not be told where the fake keeps its state.
+        host.set("GPUBROKER_SOCKET", host.path("broker.sock"));
+        Self { broker: host.serve(options), nvml, tree, host }
+    }
+
+    pub fn restart_broker(&mut self) {
+        self.host.kill_broker();
+        self.broker = self.host.serve("");
+    }
+}
+
+impl Deref for Machine {
+    type Target = Host;
+
+    fn deref(&self) -> &Host {
+        &self.host
+    }
+}

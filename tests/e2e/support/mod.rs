@@ -1,0 +1,58 @@
+//! What the end-to-end tests share. Each test has a [`Host`] with a private broker of its own.
+
+#[path = "../../support/fake_nvml.rs"]
+pub mod fake_nvml;
+mod host;
+mod job;
+mod machine;
+mod seat;
+#[path = "../../support/sysfs_tree.rs"]
+pub mod sysfs_tree;
+
+use std::{
+    env,
+    path::{Path, PathBuf},
+    thread,
+    time::{Duration, Instant},
+};
+
+pub use host::Host;
+pub use job::{Job, Outcome, is_running, kill};
+pub use machine::{Machine, inventory};
+pub use seat::{Seat, column};
+
+/// Only a broken test waits this long.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+#[track_caller]
+pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + PATIENCE;
+    let mut pause = Duration::from_millis(1);
+    loop {
+        if let Some(found) = probe() {
+            return found;
+        }
+        assert!(Instant::now() < deadline, "gave up waiting for {what}");
+        thread::sleep(pause);
+        pause = (pause * 2).min(Duration::from_millis(25));
+    }
+}
+
+pub fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+}
+
+/// Where `scripts/test` installed what does not come from the system's packages.
+pub fn tools() -> PathBuf {
+    env::var_os("GPUBROKER_TEST_TOOLS").expect("scripts/test sets it").into()
+}
+
+/// A captured node, such as `hwloc/aws-p4d.xml`.
+pub fn capture(name: &str) -> String {
+    format!("{}/{name}", env::var("GPUBROKER_TEST_TOPOLOGIES").expect("scripts/test sets it"))
+}
+
+/// The start of a command line for each real `mpirun`.
+pub const OPEN_MPI_4: &str = "mpirun.openmpi --oversubscribe";
+pub const OPEN_MPI_5: &str = "$GPUBROKER_TEST_TOOLS/openmpi5/bin/mpirun --oversubscribe";
+pub const HYDRA: &str = "mpirun.mpich";
