@@ -17,7 +17,8 @@ pub(super) struct Tracker {
     tag: BrokerTag,
     pidfds: Arc<Semaphore>,
     watches: HashMap<Process, AbortHandle>,
-    /// For each seat: its unknown descendants, if any, were created after this.
+    /// The moment of each seat's grant. A search does not move it on, since that may pass over a
+    /// child that is still being forked.
     cursors: HashMap<Mark, Cursor>,
 }
 
@@ -63,7 +64,7 @@ impl Tracker {
         let since = searches.iter().map(|search| self.cursors.get(&search.mark).copied()).min().flatten();
         let (owner, tag) = (self.owner.clone(), self.tag);
         tokio::task::spawn_blocking(move || {
-            let (found, cursor) = loop {
+            let found = loop {
                 match processes::find_marked(tag, &searches, since) {
                     Ok(outcome) => break outcome,
                     Err(error) => tracing::warn!(%error, "cannot look for descendants yet"),
@@ -72,9 +73,6 @@ impl Tracker {
             };
             owner.tell(move |core, now| {
                 for (search, found) in searches.into_iter().zip(found) {
-                    let cursor =
-                        cursor.filter(|_| !found.is_empty() && core.ledger.seat(search.mark).is_some());
-                    core.tracker.set_cursor([search.mark].into_iter(), cursor);
                     core.ledger.search_finished(now, search.mark, found);
                 }
             });

@@ -23,21 +23,39 @@ impl Cursor {
     }
 }
 
-/// At least the pids created between two cursors, the oldest first where that is known.
-pub(super) fn pids_between(since: Option<Cursor>, until: Option<Cursor>) -> io::Result<Vec<u32>> {
-    // The count of forks tells whether pids can have come all the way round.
-    let within_one_lap = |(since, until): &(Cursor, Cursor)| {
-        PID_MAX.is_some_and(|max| until.forks.saturating_sub(since.forks) < max / 4)
-    };
-    let Some((since, until)) = since.zip(until).filter(within_one_lap) else { return all_pids() };
-    let (after, span) = (since.last_pid, until.last_pid.wrapping_sub(since.last_pid));
-    if span <= PROBE_UP_TO {
-        return Ok((after + 1..=until.last_pid).collect());
+/// At least the pids that were created between two cursors.
+#[derive(Clone, Copy)]
+pub(super) struct Span {
+    after: u32,
+    /// It wraps, as pids do.
+    length: u32,
+}
+
+impl Span {
+    pub(super) fn between(since: Option<Cursor>, until: Option<Cursor>) -> Self {
+        match (since, until, *PID_MAX) {
+            // The count of forks tells that pids cannot have come all the way round.
+            (Some(since), Some(until), Some(max)) if until.forks.saturating_sub(since.forks) < max / 4 => {
+                Self { after: since.last_pid, length: until.last_pid.wrapping_sub(since.last_pid) }
+            }
+            _ => Self { after: 0, length: u32::MAX },
+        }
     }
-    let mut pids = all_pids()?;
-    pids.retain(|pid| (1..=span).contains(&pid.wrapping_sub(after)));
-    pids.sort_unstable_by_key(|pid| pid.wrapping_sub(after));
-    Ok(pids)
+
+    pub(super) fn is_listed(self) -> bool {
+        self.length > PROBE_UP_TO
+    }
+
+    /// The oldest first, where that is known.
+    pub(super) fn pids(self) -> io::Result<Vec<u32>> {
+        if !self.is_listed() {
+            return Ok((self.after + 1..=self.after + self.length).collect());
+        }
+        let mut pids = all_pids()?;
+        pids.retain(|pid| (1..=self.length).contains(&pid.wrapping_sub(self.after)));
+        pids.sort_unstable_by_key(|pid| pid.wrapping_sub(self.after));
+        Ok(pids)
+    }
 }
 
 fn all_pids() -> io::Result<Vec<u32>> {

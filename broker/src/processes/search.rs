@@ -2,18 +2,18 @@
 
 use std::{collections::BTreeSet, io};
 
-use super::{Cursor, belongs_to, cursor::pids_between, marks_of, owner, snapshot, watch};
+use super::{Cursor, belongs_to, cursor::Span, marks_of, owner, snapshot, watch};
 use crate::ledger::{BrokerTag, Mark, Process, Search, Stray};
 
-/// Each search's live processes, and a cursor after which any others will have been created.
+/// Each search's live processes. Those that it does not know of were created after `since`.
 pub fn find_marked(
     tag: BrokerTag,
     searches: &[Search],
     since: Option<Cursor>,
-) -> io::Result<(Vec<Vec<Process>>, Option<Cursor>)> {
+) -> io::Result<Vec<Vec<Process>>> {
     let mut found = vec![BTreeSet::new(); searches.len()];
     let known = searches.iter().flat_map(|search| &search.known).map(|process| process.pid).collect();
-    let cursor = sweep(tag, known, since, |pid, marks| {
+    sweep(tag, known, since, |pid, marks| {
         for (search, found) in
             searches.iter().zip(&mut found).filter(|(search, _)| marks.contains(&search.mark))
         {
@@ -23,7 +23,7 @@ pub fn find_marked(
             );
         }
     })?;
-    Ok((found.into_iter().map(Vec::from_iter).collect(), cursor))
+    Ok(found.into_iter().map(Vec::from_iter).collect())
 }
 
 /// Every live process that carries a mark of this broker's.
@@ -42,7 +42,9 @@ pub fn find_strays(tag: BrokerTag) -> io::Result<Vec<Stray>> {
     Ok(strays)
 }
 
-/// Visits the marked processes among `known` and those created after `since`.
+/// Visits the marked processes among `known` and those created after `since`. If any of a seat's
+/// runs, at least one is visited. A child that is still being forked may not be, but then its
+/// parent is.
 ///
 /// A process that ends before its turn may have left a child, whose pid is newer. So the sweep goes
 /// on until no pid is left.
@@ -51,28 +53,32 @@ fn sweep(
     known: Vec<u32>,
     mut since: Option<Cursor>,
     mut visit: impl FnMut(u32, &[Mark]),
-) -> io::Result<Option<Cursor>> {
-    let mut look_at = |pids: &[u32]| -> io::Result<()> {
-        for &pid in pids {
-            if watch::is_running(pid)? {
+) -> io::Result<()> {
+    let mut seen = BTreeSet::new();
+    let mut look_at = |pids: Vec<u32>| -> io::Result<bool> {
+        let before = seen.len();
+        for pid in pids {
+            if seen.insert(pid) && watch::is_running(pid)? {
                 let marks = marks_of(tag, pid);
                 if !marks.is_empty() {
                     visit(pid, &marks);
                 }
             }
         }
-        Ok(())
+        Ok(seen.len() > before)
     };
-    look_at(&known)?;
-    let mut seen = BTreeSet::new();
+    look_at(known)?;
     for _ in 0..1000 {
         let until = Cursor::now();
-        let mut pids = pids_between(since, until)?;
-        pids.retain(|&pid| seen.insert(pid));
-        if pids.is_empty() {
-            return Ok(until);
+        let span = Span::between(since, until);
+        let mut found_new = look_at(span.pids()?)?;
+        // A listing lacks a child that was being forked, whose parent may have ended since.
+        if span.is_listed() {
+            found_new |= look_at(span.pids()?)?;
         }
-        look_at(&pids)?;
+        if !found_new {
+            return Ok(());
+        }
         since = until;
     }
     Err(io::Error::other("processes are being created faster than they can be looked at"))
