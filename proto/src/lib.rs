@@ -8,3 +8,7 @@ pub mod v1 {
 
 /// The API's encoded `FileDescriptorSet`, for reflection.
 pub const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors");
+
+/// The HTTP/2 connection window for both ends. `h2` drops a connection whose unread small messages
+/// would fill half of it at 256 bytes each, and one connection may carry 20,000 waiters.
+pub const CONNECTION_WINDOW: u32 = 32 << 20;

@@ -124,6 +124,7 @@ async fn run(
     let server = tonic::transport::Server::builder()
         // An engine may have all its waiters on one connection.
         .max_concurrent_streams(Some(1 << 16))
+        .initial_connection_window_size(Some(gpubroker_proto::CONNECTION_WINDOW))
         .http2_max_pending_accept_reset_streams(Some(1 << 16))
         .add_service(BrokerServer::new(service).max_decoding_message_size(MAX_MESSAGE_BYTES))
         .add_service(health)

@@ -43,7 +43,9 @@ impl Client {
             let target = target.clone();
             async move { Ok::<_, ConnectError>(TokioIo::new(connect(target).await?)) }
         });
-        let channel = Endpoint::from_static("http://localhost").connect_with_connector_lazy(connector);
+        let channel = Endpoint::from_static("http://localhost")
+            .initial_connection_window_size(gpubroker_proto::CONNECTION_WINDOW)
+            .connect_with_connector_lazy(connector);
         Ok(Self { location, stub: BrokerClient::new(channel).max_decoding_message_size(256 << 20) })
     }
 
