@@ -1,1 +1,79 @@
+//! Made-up nodes for tests.
 
+use fastrand::Rng;
+
+use super::Node;
+use crate::inventory::*;
+
+/// Up to 4 packages of up to 2 switches, with GPUs and NICs scattered over them.
+pub(crate) fn node(random: &mut Rng) -> Node {
+    let (packages, cores_each, threads) = (random.u32(1..=4), random.u32(1..=12), random.u32(1..=2));
+    let core =
+        |number: u32| CpuSet::from_iter((0..threads).map(|thread| number + thread * packages * cores_each));
+    let domain = |id: u32| CpuDomain {
+        id,
+        cpus: (id * cores_each..(id + 1) * cores_each)
+            .flat_map(|number| Vec::from_iter(core(number).iter()))
+            .collect(),
+    };
+    let domains: Vec<CpuDomain> = (0..packages).map(domain).collect();
+    let locality = |random: &mut Rng| {
+        let package = random.usize(..domains.len());
+        let bridges = [format!("root{package}"), format!("switch{package}.{}", random.u8(..2))];
+        Locality { cpus: domains[package].cpus.clone(), bridges: bridges[..random.usize(..=2)].to_vec() }
+    };
+    let vendors = [Vendor::Nvidia, *random.choice(&Vendor::ALL).unwrap()];
+    let gpus: Vec<Gpu> = (0..random.u8(1..=10))
+        .map(|index| {
+            let vendor = vendors[random.usize(..2)];
+            Gpu {
+                vendor,
+                tiles: if vendor == Vendor::Intel { 2 } else { 1 },
+                locality: locality(random),
+                ..gpu(index)
+            }
+        })
+        .collect();
+    let nic = |index: u8| Nic {
+        bus_id: BusId { domain: 1, bus: index, device: 0, function: 0 },
+        name: format!("mlx5_{index}"),
+        fabric: Fabric::InfiniBand,
+        active_ports: Vec::from_iter((random.u8(..5) > 0).then_some(1)),
+        interfaces: Vec::new(),
+        locality: locality(random),
+    };
+    let nics = (0..gpus.len() as u8 % 7).map(nic).collect();
+    let pairs = (0..gpus.len() as u16)
+        .flat_map(|a| (a + 1..gpus.len() as u16).map(move |b| (GpuIndex(a), GpuIndex(b))));
+    let links = pairs
+        .filter_map(|ends| (random.u8(..4) == 0).then(|| GpuLink { ends, strength: random.u32(1..3) }))
+        .collect();
+    let cpus = CpuLayout {
+        cores: (0..packages * cores_each).map(core).collect(),
+        numa_nodes: domains.clone(),
+        packages: domains,
+    };
+    Node::new(Inventory { gpus, nics, cpus, links }, None)
+}
+
+/// Equal GPUs, with nothing known about where they are.
+pub(crate) fn plain_node(gpus: u8) -> Node {
+    let cpus =
+        CpuLayout { cores: (0..8).map(|cpu| CpuSet::from_iter([cpu])).collect(), ..CpuLayout::default() };
+    Node::new(Inventory { gpus: (0..gpus).map(gpu).collect(), cpus, ..Inventory::default() }, None)
+}
+
+fn gpu(index: u8) -> Gpu {
+    Gpu {
+        key: GpuKey { bus_id: BusId { domain: 0, bus: index, device: 0, function: 0 }, partition: None },
+        vendor: Vendor::Nvidia,
+        kind: GpuKind::Discrete,
+        model: String::new(),
+        uuid: None,
+        memory_bytes: Some(16 << 30),
+        tiles: 1,
+        runtime_order: index.into(),
+        access: GpuAccess::Assumed,
+        locality: Locality::default(),
+    }
+}

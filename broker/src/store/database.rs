@@ -12,11 +12,11 @@ use super::{StoreError, in_dir};
 
 const FOLDER: &str = "ledger";
 
-pub(super) type Rows = BTreeMap<String, Vec<u8>>;
+pub type Rows = BTreeMap<String, Vec<u8>>;
 
 pub(super) struct Database {
     sled: sled::Db,
-    pub existed: bool,
+    pub had_content: bool,
 }
 
 impl Database {
@@ -51,7 +51,7 @@ impl Database {
     }
 
     fn read(path: &Path) -> io::Result<(Self, Rows)> {
-        let existed = path.exists();
+        let had_content = fs::metadata(path.join("db")).is_ok_and(|file| file.len() > 0);
         // A kill while sled opens leaves a half-written snapshot, which it would take for the newest.
         for entry in fs::read_dir(path).into_iter().flatten().flatten() {
             if entry.file_name().to_string_lossy().ends_with(".generating") {
@@ -65,7 +65,7 @@ impl Database {
             .iter()
             .map(|row| row.map(|(key, value)| (String::from_utf8_lossy(&key).into_owned(), value.to_vec())));
         let rows = rows.collect::<Result<Rows, sled::Error>>()?;
-        Ok((Self { sled, existed }, rows))
+        Ok((Self { sled, had_content }, rows))
     }
 }
 

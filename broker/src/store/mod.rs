@@ -5,6 +5,8 @@
 
 mod database;
 mod history;
+#[cfg(test)]
+pub mod memory;
 mod records;
 
 use std::{
@@ -78,18 +80,19 @@ impl Store {
         let header: Option<Header> = header.and_then(|bytes| serde_json::from_slice(bytes).ok());
         let same_boot = header.as_ref().is_some_and(|header| header.boot_id == store.boot_id);
         let (recovered, all_read) = records::decode(&rows, same_boot, inventory);
-        let is_intact = all_read
+        let is_whole = all_read
+            && witnessed.is_some()
             && header
                 .as_ref()
                 .is_some_and(|header| header.digest == open.digest && Some(header.generation) >= witnessed);
-        if !is_intact && (!rows.is_empty() || witnessed.is_some() && open.database.existed) {
+        if !is_whole && open.database.had_content {
             drop(open);
-            database::set_aside(dir, "it has lost records")?;
+            database::set_aside(dir, "it may have lost records")?;
             open = Open::new(dir)?.0;
         }
         store.generation = header.map_or(0, |header| header.generation).max(witnessed.unwrap_or(0));
         store.open = Some(open);
-        Ok((store, Loaded { recovered, is_whole: is_intact && witnessed.is_some() }))
+        Ok((store, Loaded { recovered, is_whole }))
     }
 
     /// Brings the store up to date with the ledger, all at once or not at all.

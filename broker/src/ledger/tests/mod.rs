@@ -1,1 +1,6 @@
+//! The ledger with a fake clock, fake processes and a store in memory.
 
+mod bench;
+mod deadlines;
+mod invariants;
+mod simulation;
