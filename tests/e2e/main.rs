@@ -6,3 +6,6 @@ mod admins;
 mod engines;
 mod hooks;
 mod launches;
+mod placement;
+mod safety;
+mod shim;

@@ -2,3 +2,4 @@
 
 mod mpirun;
 mod slurm;
+mod stand_ins;

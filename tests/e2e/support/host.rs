@@ -44,7 +44,9 @@ impl Host {
         // Socket paths are short, so TMPDIR will not do.
         let dir = tempfile::Builder::new().prefix("gpubroker-test-").tempdir_in("/tmp").unwrap();
         fs::set_permissions(dir.path(), fs::Permissions::from_mode(0o755)).unwrap();
-        fs::create_dir(dir.path().join("gates")).unwrap();
+        for folder in ["gates", "seats"] {
+            fs::create_dir(dir.path().join(folder)).unwrap();
+        }
         let binaries = Path::new(env!("CARGO_BIN_EXE_gpubroker")).parent().unwrap();
         let path = [binaries.into(), repository().join("tests/support/bin")].into_iter();
         let mut host = Self { dir, environment: BTreeMap::new() };

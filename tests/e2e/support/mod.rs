@@ -22,7 +22,7 @@ pub use machine::{Machine, inventory};
 pub use seat::{Seat, column};
 
 /// Only a broken test waits this long.
-const PATIENCE: Duration = Duration::from_secs(60);
+const PATIENCE: Duration = Duration::from_secs(25);
 
 #[track_caller]
 pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
@@ -56,3 +56,9 @@ pub fn capture(name: &str) -> String {
 pub const OPEN_MPI_4: &str = "mpirun.openmpi --oversubscribe";
 pub const OPEN_MPI_5: &str = "$GPUBROKER_TEST_TOOLS/openmpi5/bin/mpirun --oversubscribe";
 pub const HYDRA: &str = "mpirun.mpich";
+
+/// The start of a command line for a launch that needs no launcher. `options` are the shim's.
+pub fn ranks(count: usize, options: &str) -> String {
+    let shim = format!("gpubroker-shim --ranks {count} --local-rank-var TEST_RANK {options}");
+    format!("seq 0 {} | xargs -P 0 -I % env TEST_RANK=% {shim}", count - 1)
+}

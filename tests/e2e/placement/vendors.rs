@@ -1,0 +1,158 @@
+//! AMD, Intel, and nodes with two vendors.
+
+use std::fs;
+
+use gpubroker_broker::inventory::{GpuKind, Inventory, Vendor};
+
+use crate::support::*;
+
+/// Perlmutter's wiring with other GPUs in it.
+fn node_of(vendors: [Vendor; 4]) -> Inventory {
+    let mut node = inventory("perlmutter");
+    node.links.clear();
+    for (index, (gpu, vendor)) in node.gpus.iter_mut().zip(vendors).enumerate() {
+        gpu.runtime_order = vendors[..index].iter().filter(|&&earlier| earlier == vendor).count() as u32;
+        gpu.tiles = if vendor == Vendor::Intel { 2 } else { 1 };
+        gpu.uuid.take_if(|_| vendor != Vendor::Nvidia);
+        gpu.vendor = vendor;
+    }
+    node
+}
+
+fn amd_variables(seat: &Seat) -> [&str; 4] {
+    ["ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"]
+        .map(|name| seat.get(name))
+}
+
+#[test]
+fn on_amd_no_inherited_variable_hides_the_granted_gpu() {
+    let host = Host::simulating("frontier");
+    for (inherited, gpus) in [
+        (
+            "ROCR_VISIBLE_DEVICES=2,3 CUDA_VISIBLE_DEVICES=2,3 GPU_DEVICE_ORDINAL=2,3 ZE_AFFINITY_MASK=2,3",
+            "2,3",
+        ),
+        ("ROCR_VISIBLE_DEVICES=7,6,5,4 HIP_VISIBLE_DEVICES=2,3", "4,5"),
+        ("HIP_VISIBLE_DEVICES=6,7 CUDA_VISIBLE_DEVICES=0,1", "6,7"),
+        ("CUDA_VISIBLE_DEVICES=4,5", "4,5"),
+    ] {
+        let seat = &host.granted(&format!("{inherited} gpubroker run --gpus 2"))[0];
+        assert_eq!(
+            (seat.gpus(), amd_variables(seat)),
+            (gpus, [gpus, "0,1", "unset", "unset"]),
+            "{inherited}"
+        );
+    }
+    let nested =
+        host.granted(&format!("gpubroker run --gpus 2 --from 6-7 sh -c '{} \"$@\"' -", ranks(2, "")));
+    assert_eq!(
+        nested.iter().map(amd_variables).collect::<Vec<_>>(),
+        [["6", "0", "unset", "unset"], ["7", "0", "unset", "unset"]]
+    );
+}
+
+#[test]
+fn amd_indices_follow_kfd_order_and_skip_what_cannot_be_opened() {
+    let mut node = node_of([Vendor::Amd; 4]);
+    node.gpus.iter_mut().zip([3, 0, 2, 1]).for_each(|(gpu, order)| gpu.runtime_order = order);
+    let machine = Machine::new(&node, "", |_, _| {});
+    assert_eq!(column(&machine.granted(&ranks(4, "")), "ROCR_VISIBLE_DEVICES"), ["3", "0", "2", "1"]);
+    assert_eq!(machine.granted("ROCR_VISIBLE_DEVICES=1 gpubroker run")[0].gpus(), "3");
+    fs::remove_file(machine.tree.device_file(1)).unwrap();
+    assert_eq!(column(&machine.granted(&ranks(3, "")), "ROCR_VISIBLE_DEVICES"), ["2", "1", "0"]);
+}
+
+#[test]
+#[cfg_attr(not(have_topologies), ignore = "needs the captures")]
+fn captured_amd_nodes_are_numbered_as_rocm_numbers_them() {
+    let host = Host::simulating(&capture("hwloc/llnl-corona-8xmi50.xml"));
+    assert_eq!(host.granted("gpubroker run --from 63:00.0")[0].get("ROCR_VISIBLE_DEVICES"), "0");
+    assert_eq!(host.granted("gpubroker run --from 03:00.0")[0].get("ROCR_VISIBLE_DEVICES"), "2");
+
+    let host = Host::simulating(&capture("hwloc/llnl-tuolumne-mi300a-cpx.xml"));
+    assert_eq!(
+        column(&host.granted(&ranks(24, "")), "ROCR_VISIBLE_DEVICES"),
+        Vec::from_iter((0..24).map(|gpu| gpu.to_string()))
+    );
+    host.becomes_idle();
+    let cards: std::collections::BTreeSet<String> = host.granted("gpubroker run --gpus 6")[0]
+        .get("GPUBROKER_LEASE_GPU_PCI")
+        .split(',')
+        .map(String::from)
+        .collect();
+    assert_eq!(cards.len(), 1, "six partitions come from one card");
+}
+
+#[test]
+fn intel_ranks_get_cards_or_tiles() {
+    let machine = Machine::new(&node_of([Vendor::Intel; 4]), "", |_, _| {});
+    for (inherited, count, options, masks, hierarchy) in [
+        ("", 4, "", "0 1 2 3", "COMPOSITE"),
+        ("", 8, "", "0 1 2 3 4 5 6 7", "FLAT"),
+        ("", 2, "--gpus 0.5", "0 1", "FLAT"),
+        ("ZE_FLAT_DEVICE_HIERARCHY=COMPOSITE", 4, "--ranks-per-gpu 2", "0.0 0.1 1.0 1.1", "COMPOSITE"),
+        ("ZE_FLAT_DEVICE_HIERARCHY=FLAT", 3, "", "0 1 2", "FLAT"),
+        ("ZE_FLAT_DEVICE_HIERARCHY=FLAT ZE_AFFINITY_MASK=5,6", 2, "", "5 6", "FLAT"),
+        ("ZE_FLAT_DEVICE_HIERARCHY=COMPOSITE ZE_AFFINITY_MASK=2.1,3", 2, "", "2.1 3", "COMPOSITE"),
+        ("", 2, "--visibility launch --from 2-3", "2,3 2,3", "COMPOSITE"),
+        ("", 2, "--visibility own-first", "0 1", "COMPOSITE"),
+    ] {
+        let seats = machine.granted(&format!("export A=1 {inherited}; {}", ranks(count, options)));
+        assert_eq!(column(&seats, "ZE_AFFINITY_MASK").join(" "), masks, "{inherited} {options}");
+        assert_eq!(
+            (seats[0].get("ZE_FLAT_DEVICE_HIERARCHY"), seats[0].get("ZE_ENABLE_PCI_ID_DEVICE_ORDER")),
+            (hierarchy, "1")
+        );
+        machine.becomes_idle();
+    }
+}
+
+#[test]
+fn a_leased_tile_keeps_its_card_from_being_leased_whole() {
+    let machine = Machine::new(&node_of([Vendor::Intel; 4]), "--pool 0", |_, _| {});
+    let _tile = machine.holding("ZE_FLAT_DEVICE_HIERARCHY=FLAT gpubroker run", "tile");
+    assert_eq!(machine.seat("tile").get("ZE_AFFINITY_MASK"), "0");
+    machine.run("gpubroker run --timeout 0 true").fails(124, &["with 0.5 free"]);
+    assert_eq!(
+        machine.granted("ZE_FLAT_DEVICE_HIERARCHY=FLAT gpubroker run")[0].get("ZE_AFFINITY_MASK"),
+        "1"
+    );
+}
+
+#[test]
+fn a_seat_never_mixes_vendors_and_hides_the_others() {
+    let machine =
+        Machine::new(&node_of([Vendor::Amd, Vendor::Nvidia, Vendor::Intel, Vendor::Nvidia]), "", |_, _| {});
+    let variables = |options: &str| {
+        let seat = &machine.granted(&format!("gpubroker run {options}"))[0];
+        [
+            "GPUBROKER_LEASE_GPUS",
+            "CUDA_VISIBLE_DEVICES",
+            "ROCR_VISIBLE_DEVICES",
+            "HIP_VISIBLE_DEVICES",
+            "ZE_AFFINITY_MASK",
+        ]
+        .map(|name| seat.get(name).to_owned())
+    };
+    assert_eq!(variables("--gpus 2"), ["1,3", "0,1", "", "unset", "9999"]);
+    assert_eq!(variables("--from amd"), ["0", "", "0", "0", "9999"]);
+    assert_eq!(variables("--from intel"), ["2", "", "", "unset", "0"]);
+    assert_eq!(variables("--gpus 0"), ["", "", "", "unset", "9999"]);
+    machine.run("gpubroker run --gpus 3 true").fails(125, &["one vendor"]);
+}
+
+#[test]
+fn a_laptops_display_gpu_is_not_handed_out_beside_a_real_one() {
+    let mut node = node_of([Vendor::Intel, Vendor::Nvidia, Vendor::Nvidia, Vendor::Nvidia]);
+    node.gpus.truncate(2);
+    let display = &mut node.gpus[0];
+    (display.kind, display.tiles, display.key.bus_id) =
+        (GpuKind::Integrated, 1, "0000:00:02.0".parse().unwrap());
+    display.locality.bridges.clear();
+    let machine = Machine::new(&node, "", |_, _| {});
+    let seats = machine.granted(&ranks(2, ""));
+    assert_eq!(
+        (column(&seats, "GPUBROKER_LEASE_GPUS"), column(&seats, "CUDA_VISIBLE_DEVICES")),
+        (vec!["1", "1"], vec!["0", "0"])
+    );
+}

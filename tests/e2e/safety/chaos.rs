@@ -1,0 +1,108 @@
+//! Mixed launches while ranks, launchers, waiters and the broker are killed at random. Each job takes
+//! a lock file for each of its GPUs, so the check does not depend on the broker.
+//!
+//! `GPUBROKER_CHAOS=LAUNCHES,KILLS` sets the size of the run.
+
+use std::{
+    fs,
+    os::unix::ffi::OsStrExt,
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    thread,
+    time::Duration,
+};
+
+use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
+
+use crate::support::*;
+
+fn random_launch(random: &mut fastrand::Rng) -> String {
+    let work = format!("occupy sh -c 'echo >> ran; sleep 0.0{}'", random.u8(..4));
+    let (gpus, count) = (random.usize(1..=4), random.usize(2..=4));
+    match random.u8(..8) {
+        0 if cfg!(have_tools) => format!("{HYDRA} -n {count} gpubroker-shim --timeout 20 {work}"),
+        1 if cfg!(have_tools) && random.u8(..4) == 0 => {
+            format!("TMPDIR=$(mktemp -d) {OPEN_MPI_4} -n {count} gpubroker-shim --timeout 20 {work}")
+        }
+        0..=2 => format!("{} {work}", ranks(count, "--timeout 5")),
+        3 => format!("gpubroker run --gpus {gpus} setsid --fork {work}"),
+        4 => format!("gpubroker run --gpus {gpus} xargs -a <(seq {count}) -P 0 -I % gpubroker run {work}"),
+        5 => format!("gpubroker run --gpus {gpus} --timeout 20ms {work}"),
+        _ => format!("gpubroker run --gpus {gpus} {work}"),
+    }
+}
+
+/// Kills one of this host's brokers, or one of its other processes. Returns whether there was one.
+fn kill_one(host: &Host, random: &mut fastrand::Rng, broker: bool) -> bool {
+    let private_dir = host.path("private");
+    let has = |pid: i32, file: &str, text: &[u8]| {
+        fs::read(format!("/proc/{pid}/{file}"))
+            .is_ok_and(|bytes| bytes.windows(text.len()).any(|window| window == text))
+    };
+    let mut pids: Vec<i32> = fs::read_dir("/proc")
+        .unwrap()
+        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+        .collect();
+    random.shuffle(&mut pids);
+    // The pidfd is opened first, so a pid that another test has reused since is never hit.
+    pids.into_iter().any(|pid| {
+        pidfd_open(Pid::from_raw(pid).unwrap(), PidfdFlags::empty()).is_ok_and(|pidfd| {
+            has(pid, "cmdline", b"serve\0--background") == broker
+                && has(pid, "environ", private_dir.as_os_str().as_bytes())
+                && pidfd_send_signal(pidfd, Signal::KILL).is_ok()
+        })
+    })
+}
+
+#[test]
+fn random_kills_cause_no_overlap_and_no_leak() {
+    let size = std::env::var("GPUBROKER_CHAOS").unwrap_or("200,20".to_owned());
+    let (launches, broker_kills) = size
+        .split_once(',')
+        .map(|(a, b)| (a.parse::<usize>().unwrap(), b.parse::<usize>().unwrap()))
+        .unwrap();
+    let host = Host::simulating("p4d");
+    let (started, succeeded) = (AtomicUsize::new(0), AtomicUsize::new(0));
+    let (mut brokers_killed, mut others_killed) = (0, 0);
+
+    thread::scope(|scope| {
+        let (host, started, succeeded) = (&host, &started, &succeeded);
+        let launch_until_done = move |seed| {
+            let mut random = fastrand::Rng::with_seed(seed);
+            while started.fetch_add(1, Relaxed) < launches {
+                succeeded.fetch_add(host.run(&random_launch(&mut random)).status.success().into(), Relaxed);
+            }
+        };
+        let launchers: Vec<_> = (0..10).map(|seed| scope.spawn(move || launch_until_done(seed))).collect();
+        let mut random = fastrand::Rng::with_seed(99);
+        while !launchers.iter().all(|launcher| launcher.is_finished()) {
+            let progress = started.load(Relaxed).min(launches);
+            if brokers_killed < broker_kills.min(progress * broker_kills * 11 / 10 / launches)
+                && kill_one(host, &mut random, true)
+            {
+                brokers_killed += 1;
+                // Every other time, its successor is hit as soon as it exists, while it opens the store.
+                let hit_successor = brokers_killed < broker_kills
+                    && random.bool()
+                    && (0..20).any(|_| kill_one(host, &mut random, true));
+                brokers_killed += usize::from(hit_successor);
+            }
+            if others_killed < progress / 5 {
+                others_killed += usize::from(kill_one(host, &mut random, false));
+            }
+            thread::sleep(Duration::from_millis(random.u64(1..10)));
+        }
+    });
+
+    assert_eq!(host.overlaps(), "");
+    host.becomes_idle();
+    assert_eq!(host.granted("gpubroker run --gpus 8 --timeout 10 occupy").len(), 1);
+    let (succeeded, tasks) = (succeeded.into_inner(), fs::read(host.path("ran")).unwrap().len());
+    let set_aside = fs::read_dir(host.state_dir())
+        .unwrap()
+        .filter(|entry| entry.as_ref().unwrap().file_name().to_string_lossy().contains("damaged"))
+        .count();
+    println!(
+        "{launches} launches ({succeeded} ended well), {tasks} tasks, {brokers_killed} brokers and {others_killed} others killed, {set_aside} stores set aside"
+    );
+    assert!(succeeded > launches / 2 && brokers_killed > broker_kills / 2);
+}

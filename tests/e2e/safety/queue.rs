@@ -1,0 +1,113 @@
+//! Nobody starves, and nobody waits without need.
+
+use rustix::process::Signal;
+
+use crate::support::*;
+
+#[test]
+fn a_large_request_runs_amid_an_endless_stream_of_small_ones() {
+    let host = Host::simulating("perlmutter");
+    let small = "gpubroker run occupy sh -c 'hold small; sleep 0.03'";
+    let streams: Vec<Job> =
+        (0..8).map(|_| host.start(&format!("until [ -e enough ]; do {small} || exit; done"))).collect();
+    wait_for("the stream to flow", || (host.seats_so_far("small").len() > 12).then_some(()));
+    host.run("gpubroker run --gpus 4 occupy touch enough").ok();
+    streams.into_iter().for_each(|stream| _ = stream.finish().ok());
+    assert_eq!(host.overlaps(), "");
+}
+
+#[test]
+fn idle_gpus_stay_in_use_until_a_waiter_is_held_up_only_by_younger_leases() {
+    let host = Host::simulating("perlmutter");
+    let (old_gate, _old) = host.holding("gpubroker run --gpus 2", "old");
+    host.seat("old");
+    let large = host.start("gpubroker run --gpus 4 true");
+    host.queued(1);
+    let (young_gate, _young) = host.holding("gpubroker run", "young");
+    host.seat("young");
+
+    drop(old_gate);
+    host.status_when("the old lease to end", |status| status.leases.len() == 1);
+    host.run("gpubroker run --timeout 0 true").fails(124, &["kept for an earlier request"]);
+    drop(young_gate);
+    large.finish().ok();
+}
+
+#[test]
+fn a_strict_queue_lets_nobody_pass() {
+    let host = Host::simulating("perlmutter");
+    let _broker = host.serve("--queue strict");
+    let _old = host.holding("gpubroker run --gpus 2", "old");
+    host.seat("old");
+    let _large = host.start("gpubroker run --gpus 4 true");
+    host.queued(1);
+    host.run("gpubroker run --timeout 0 true").fails(124, &["kept for an earlier request"]);
+    host.run("gpubroker run --timeout 0 --gpus 0 true").ok();
+}
+
+#[test]
+fn a_waiter_for_some_gpus_does_not_delay_one_for_others() {
+    let host = Host::simulating("perlmutter");
+    let _broker = host.serve("--queue strict");
+    let _holder = host.holding("gpubroker run --from 0", "holder");
+    host.seat("holder");
+    let _waiter = host.start("gpubroker run --gpus 2 --from 0-1 true");
+    host.queued(1);
+    assert_eq!(host.granted("gpubroker run --gpus 2 --from 2-3 --timeout 0")[0].gpus(), "2,3");
+}
+
+#[test]
+fn a_launch_inside_a_lease_runs_while_an_outside_waiter_claims_its_gpus() {
+    let host = Host::simulating("perlmutter");
+    let _broker = host.serve("--queue strict");
+    let (gate, outer) = host
+        .holding(&format!("gpubroker run --gpus 4 sh -c '\"$@\"; {} hold inner' -", ranks(4, "")), "outer");
+    host.seat("outer");
+    let outside = host.start("gpubroker run --gpus 4 sh -c 'ls seats/inner | wc -l'");
+    host.queued(1);
+    drop(gate);
+    outer.finish().ok();
+    assert_eq!(outside.finish().ok(), "4");
+}
+
+#[test]
+fn requests_inside_a_lease_queue_against_their_siblings() {
+    let host = Host::simulating("p4d");
+    let (gate, farm) = host.holding(
+        "gpubroker run --gpus 2 --from 6-7 xargs -a <(seq 5) -P 0 -I % gpubroker run occupy",
+        "task",
+    );
+    assert_eq!(column(&host.seats("task", 2), "GPUBROKER_LEASE_GPUS"), ["6", "7"]);
+    host.queued(3);
+    drop(gate);
+    farm.finish().ok();
+    assert_eq!(host.overlaps(), "");
+}
+
+#[test]
+fn cancelling_at_any_step_leaves_nothing_held() {
+    let host = Host::simulating("perlmutter");
+    let gathering = host.start("TEST_RANK=0 gpubroker-shim --ranks 2 --local-rank-var TEST_RANK hold never");
+    host.status_when("a gathering", |status| status.waiter_count == 1);
+    gathering.kill();
+    host.becomes_idle();
+
+    let (gate, _holder) = host.holding("gpubroker run --gpus 4", "holder");
+    host.seat("holder");
+    let [interrupted, stopped] = [1, 2].map(|count| {
+        let waiter = host.start("exec env --default-signal=INT gpubroker run --gpus 4 hold never");
+        host.queued(count);
+        waiter
+    });
+    kill(interrupted.pid(), Signal::INT);
+    host.queued(1);
+    host.run("gpubroker run --timeout 50ms hold never").fails(124, &["gave up after 50ms", "--timeout"]);
+
+    // It is granted, but dies before it hears so.
+    kill(stopped.pid(), Signal::STOP);
+    drop(gate);
+    host.queued(0);
+    stopped.kill();
+    host.becomes_idle();
+    assert!(host.seats_so_far("never").is_empty());
+}

@@ -1,0 +1,122 @@
+//! Two real uids on one socket.
+
+use std::time::Duration;
+
+use gpubroker_client::Request;
+
+use crate::support::*;
+
+const ALICE: &str = "setpriv --reuid 61001 --regid 61001 --clear-groups";
+const BOB: &str = "setpriv --reuid 61002 --regid 61002 --clear-groups";
+
+/// `launcher` starts the broker, as root unless it says otherwise.
+fn shared_node(launcher: &str) -> (Host, Job) {
+    let mut host = Host::simulating("p4d");
+    // The checkout may be somewhere that other users cannot reach.
+    host.run("mkdir bin; cp $(command -v gpubroker gpubroker-shim hold) bin; chmod 1777 . seats gates").ok();
+    host.set("PATH", format!("{}:/usr/bin:/bin", host.path("bin").display()));
+    host.set("GPUBROKER_SOCKET", host.path("shared.sock"));
+    let broker = host.start(&format!("{launcher} gpubroker serve"));
+    broker.says("serving");
+    (host, broker)
+}
+
+#[test]
+#[cfg_attr(not(have_root), ignore = "needs root")]
+fn a_user_cannot_touch_anothers_lease_or_process() {
+    let (host, _broker) = shared_node("");
+    let _job = host.holding(&format!("{ALICE} gpubroker run --gpus 4"), "alice");
+    let alice = host.seat("alice");
+    let timed = host.run(&format!(
+        "{ALICE} gpubroker acquire --ttl 1h --gpus 0.5 | sed -n 's/^export GPUBROKER_LEASE=//p'"
+    ));
+    for attempt in [
+        format!("release --force {}", alice.lease()),
+        format!("release {}", timed.ok()),
+        format!("renew {}", timed.ok()),
+    ] {
+        host.run(&format!("{BOB} gpubroker {attempt}")).fails(125, &["belongs to another user"]);
+    }
+    host.run(&format!("{BOB} gpubroker acquire --pid {}", alice.pid()))
+        .fails(125, &["belongs to another user"]);
+
+    let mark = alice.get("GPUBROKER_LEASE_MARK");
+    let nested = format!(
+        "GPUBROKER_LEASE={} GPUBROKER_LEASE_MARK={mark} prlimit --locks={mark}: {BOB} gpubroker run --gpus 3",
+        alice.lease()
+    );
+    assert_eq!(host.granted(&nested)[0].gpus(), "5,6,7", "Bob is served from the node, not from her lease");
+
+    host.run(&format!("{ALICE} gpubroker renew {}", timed.ok())).ok();
+    host.run(&format!("gpubroker release --force {}", alice.lease())).ok();
+}
+
+#[test]
+#[cfg_attr(not(have_root), ignore = "needs root")]
+fn a_user_can_neither_join_anothers_launch_nor_keep_their_lease_alive() {
+    let (host, _broker) = shared_node("");
+    let rank = |user, rank, tag| {
+        host.start(&format!(
+            "PALS_APID=1 PALS_LOCAL_SIZE=2 PALS_LOCAL_RANKID={rank} {user} gpubroker-shim hold {tag}"
+        ))
+    };
+    let gate = host.gate("alice");
+    let (_first, intruder) = (rank(ALICE, 0, "alice"), rank(BOB, 1, "bob"));
+    host.status_when("two separate gatherings", |status| status.waiter_count == 2);
+    let _second = rank(ALICE, 1, "alice");
+    let mark = host.seats("alice", 2)[0].get("GPUBROKER_LEASE_MARK").to_owned();
+    intruder.kill();
+
+    let _squatter =
+        host.holding(&format!("GPUBROKER_LEASE_MARK={mark} prlimit --locks={mark}: {BOB}"), "squatter");
+    host.seat("squatter");
+    drop(gate);
+    host.becomes_idle();
+}
+
+#[test]
+#[cfg_attr(not(have_root), ignore = "needs root")]
+fn only_the_owner_and_root_run_the_node_and_an_unprivileged_broker_tracks_others() {
+    let (host, broker) = shared_node(ALICE);
+    for attempt in ["drain 0", "resume 0", "stop"] {
+        host.run(&format!("{BOB} gpubroker {attempt}")).fails(125, &["only the broker's owner and root"]);
+    }
+    let gate = host.gate("orphan");
+    host.run(&format!("{BOB} gpubroker run --gpus 8 setsid --fork hold orphan")).ok();
+    host.seat("orphan");
+    host.run("gpubroker run --timeout 200ms true").fails(124, &["with 0 free"]);
+    drop(gate);
+    host.run(&format!("{ALICE} gpubroker drain 0 && gpubroker resume 0 && {ALICE} gpubroker stop")).ok();
+    broker.finish().ok();
+}
+
+#[tokio::test]
+#[cfg_attr(not(have_root), ignore = "needs root")]
+async fn one_users_flood_of_connections_locks_nobody_else_out() {
+    let (host, _broker) = shared_node("prlimit --nofile=300:300");
+    let held = host.client().acquire(Request::gpus(1).time_to_live(Duration::from_secs(600))).await.unwrap();
+    let flood =
+        host.start(&format!("seq 140 | {BOB} xargs -P 0 -I % gpubroker run --from {} true", held.gpus()[0]));
+    flood.says("connections to the broker, which is the limit");
+    assert_eq!(host.granted(&format!("{ALICE} gpubroker run --gpus 7")).len(), 1);
+}
+
+#[test]
+fn names_stay_plain_text_in_tables_notices_and_logs() {
+    let host = Host::simulating("p4d");
+    let broker = host.serve("");
+    let hostile = "$'evil\\e[2J\\r\\nfake line\\xe2\\x80\\xae'";
+    let _job = host.holding(&format!("gpubroker run --gpus 7 --name {hostile}"), "job");
+    host.seat("job");
+    host.run(&format!("gpubroker run --name {hostile} true; gpubroker drain 7 --reason {hostile}")).ok();
+    let waiter = host.start(&format!("gpubroker run --name {hostile} true"));
+    waiter.says("waiting");
+    let refusals = host.run(&format!("gpubroker run --gpus 8 --timeout 0 true; gpubroker run --from {hostile} true; gpubroker release {hostile}"));
+
+    let tables = host.run("gpubroker status; gpubroker history").stdout;
+    for shown in [tables, waiter.stderr(), refusals.stderr, broker.stderr()] {
+        assert!(shown.contains("evil\\u{1b}"), "{shown}");
+        assert!(!shown.contains(['\x1b', '\r', '\u{202e}']) && !shown.contains("\nfake"), "{shown:?}");
+    }
+    assert_eq!(host.status().leases[0].name, "evil\x1b[2J\r\nfake line\u{202e}");
+}
