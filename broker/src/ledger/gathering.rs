@@ -10,6 +10,10 @@ use crate::text;
 
 const SAY_MISSING_AFTER: Duration = Duration::from_secs(5);
 const GIVE_UP_AFTER: Duration = Duration::from_secs(120);
+/// For a launch of which only some ranks may ask.
+const GO_WITHOUT_AFTER: Duration = Duration::from_secs(4);
+/// The ranks that did not ask keep their GPUs, so two such launches may each block the other.
+const PART_WAITS_AT_MOST: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct RoundId(u64);
@@ -92,6 +96,23 @@ impl Ledger {
             let (id, _) = self.join_round(now, membership);
             self.fail_round(now, membership, id, Refusal::FellowRefused(message));
         }
+    }
+
+    /// Queues this request's round as it is, if no rank has joined it for a while. Returns whether
+    /// the request is still being gathered.
+    pub fn go_without_missing_ranks(&mut self, now: Moment, key: &RequestKey) -> bool {
+        let Some(Stage::Gathering(launch, id)) = self.requests.stages.get(key).cloned() else { return false };
+        let Some(round) = self.rounds.get_mut(&launch, id) else { return false };
+        if now < round.last_arrival + GO_WITHOUT_AFTER {
+            return true;
+        }
+        let mut members = round.take_members();
+        for member in &mut members {
+            member.timeout.get_or_insert(PART_WAITS_AT_MOST);
+        }
+        self.close_round(&launch, id);
+        self.enqueue(now, members);
+        false
     }
 
     pub(super) fn gather(&mut self, now: Moment, mut membership: Membership, mut request: Request) {

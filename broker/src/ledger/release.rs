@@ -61,6 +61,20 @@ impl Ledger {
         self.lose_holder(mark, actor.lineage.clone());
     }
 
+    /// Treats a seat's processes as gone, so that only the driver can still keep its GPUs. Returns
+    /// the seat that it was served from.
+    pub fn replace_seat(&mut self, now: Moment, mark: Mark) -> Option<Mark> {
+        let (lease, seat) = self.seat(mark)?;
+        let parent = lease.scope;
+        if seat.is_live() {
+            let pids = seat.processes().iter().map(|process| process.pid).collect();
+            self.changes.insert(Change::Seat(mark));
+            self.set_life(mark, Life::Settling { since: now, pids });
+            self.settling.insert(mark);
+        }
+        parent
+    }
+
     /// Ends a lease and everything that was served from it.
     fn force_out(&mut self, now: Moment, id: LeaseId) {
         let mut doomed = vec![id];
