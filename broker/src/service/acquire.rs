@@ -15,15 +15,16 @@ use tonic::Status;
 use super::{
     Service,
     error::{Rejection, within_limit},
+    hooks,
     intake::{self, Enclosing, Intent, MAX_NAME_BYTES},
-    launch, leases,
+    launch,
 };
 use crate::{
     daemon::{Core, Owner, Peer},
     environment::{self, Visibility},
     inventory::GpuAccess,
-    ledger::{CallId, Granted, Holder, Life, Membership, Moment, Origin, Reply, Request, RequestKey},
-    placement::Binding,
+    ledger::{CallId, Granted, Holder, Membership, Moment, Origin, Reply, Request, RequestKey},
+    placement::{Amount, Binding},
     processes, view,
 };
 
@@ -33,6 +34,7 @@ pub(super) struct Updates {
     call: CallId,
     replies: mpsc::Receiver<Reply>,
     intent: Intent,
+    note: Option<hooks::Note>,
     is_simulated: bool,
     holds_the_lease: bool,
     is_over: bool,
@@ -45,13 +47,17 @@ pub(super) async fn start(
 ) -> Result<Updates, Rejection> {
     let caller = message.caller.take().unwrap_or_default();
     let mut enclosing = Enclosing::find(service, peer, &caller).await?;
-    if !message.from_hook && !message.reattach {
-        enclosing = replace_hooks_seat(service, peer, enclosing).await?;
+    let note = hooks::Note::read(service, &caller);
+    if !message.reattach {
+        enclosing = hooks::replace_seat(service, peer, enclosing, note).await?;
     }
-    let identified = message
-        .launch
-        .as_ref()
-        .map(|launch| launch::identify(launch, peer.uid, peer.process, enclosing.as_ref()));
+    // A rank that cannot ask for itself names itself as the holder.
+    let rank = match holder(peer, message.holder) {
+        Ok(Holder::Process(holder)) => Some(holder),
+        _ => peer.process,
+    };
+    let identified =
+        message.launch.as_ref().map(|launch| launch::identify(launch, peer.uid, rank, enclosing.as_ref()));
     let identified = identified.transpose()?.flatten();
     let launcher = identified
         .as_ref()
@@ -67,41 +73,29 @@ pub(super) async fn start(
         }
     })?;
 
+    let new_note = request.origin.from_hook.then(|| hooks::Note::of(&request));
+    let fellows_may_not_ask = note.is_some_and(|note| note.is_replaced_by(&request));
+    let key = request.key.clone();
     let (sender, replies) = Core::channel_for_replies();
     let holds_the_lease = matches!(request.holder, Holder::Stream(_));
     service.owner.tell(move |core, now| {
         core.open_call(call, sender);
         core.ledger.request(now, request);
     });
+    if fellows_may_not_ask {
+        tokio::spawn(hooks::go_without_missing_ranks(service.owner.clone(), key));
+    }
     let is_simulated = service.source.simulate.is_some();
     Ok(Updates {
         owner: service.owner.clone(),
         call,
         replies,
         intent,
+        note: new_note,
         is_simulated,
         holds_the_lease,
         is_over: false,
     })
-}
-
-/// A hook asks for the default on every task's behalf, so the task's own request replaces that.
-/// The hook's seat stays, as the parent, if something else already runs in it.
-async fn replace_hooks_seat(
-    service: &Service,
-    peer: Peer,
-    enclosing: Option<Enclosing>,
-) -> Result<Option<Enclosing>, Rejection> {
-    let Some(mark) = enclosing.as_ref().filter(|seat| seat.origin.from_hook).map(|seat| seat.mark) else {
-        return Ok(enclosing);
-    };
-    let actor = leases::actor(peer);
-    service.owner.tell(move |core, _| core.ledger.release_seat(&actor, mark));
-    let outcome = service.owner.until(move |core, _| match core.ledger.seat(mark) {
-        Some((_, seat)) if matches!(seat.life, Life::Searching(_)) => None,
-        _ => Some(Enclosing::look_up(&core.ledger, peer.uid, &[mark])),
-    });
-    Ok(outcome.await?)
 }
 
 struct Draft<'a> {
@@ -118,7 +112,12 @@ impl Draft<'_> {
         let Self { service, peer, call, message, membership, enclosing } = self;
         within_limit("the length in bytes of the request key", message.request_key.len(), MAX_NAME_BYTES)?;
         let options = message.options.unwrap_or_default();
-        let (ask, intent) = intake::understand(service, &options, caller, launcher, enclosing.as_ref())?;
+        let (mut ask, mut intent) =
+            intake::understand(service, &options, caller, launcher, enclosing.as_ref())?;
+        // Such a task is no error to a hook, and still counts towards its launch.
+        if message.from_hook && ask.reachable.is_disjoint(&service.node.pool) {
+            (ask.amount, intent.amount) = (Amount::Whole(0), Amount::Whole(0));
+        }
         if options.fence && service.source.simulate.is_none() {
             let mut gpus = service.node.inventory.indexed_gpus();
             if let Some((gpu, _)) = gpus.find(|(_, gpu)| gpu.access == GpuAccess::Assumed) {
@@ -177,7 +176,8 @@ impl Updates {
     fn grant(&self, granted: &Granted) -> v1::Grant {
         let Intent { inherited, vision, visibility, nic_mode, amount, binding } = &self.intent;
         let (node, seat) = (&granted.node, &granted.placement);
-        let task = environment::for_grant(granted, inherited, vision, *visibility, *nic_mode);
+        let mut task = environment::for_grant(granted, inherited, vision, *visibility, *nic_mode);
+        hooks::Note::write(self.note, &inherited.current, &mut task.edits);
         let mut grant = v1::Grant {
             lease_id: granted.lease.to_string(),
             seat: Some(view::lease::placement(&node.inventory, granted.rank, seat)),

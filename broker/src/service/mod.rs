@@ -4,6 +4,7 @@
 mod acquire;
 mod admin;
 mod error;
+mod hooks;
 mod intake;
 mod launch;
 mod leases;
