@@ -99,7 +99,7 @@ impl Task {
         })?
     }
 
-    fn command(&self, sigpipe: SigpipeGuard) -> Command {
+    pub(crate) fn command(&self, sigpipe: SigpipeGuard) -> Command {
         let mut command = Command::new(&self.program);
         command.arg0(&self.words[0]).args(&self.words[1..]);
         let restore = move || {
@@ -111,7 +111,7 @@ impl Task {
         command
     }
 
-    fn explain(&self, cause: io::Error) -> Failure {
+    pub(crate) fn explain(&self, cause: io::Error) -> Failure {
         // The file was there, so what is missing is most likely its interpreter.
         let cause = match cause.kind() {
             io::ErrorKind::NotFound => {
@@ -122,7 +122,7 @@ impl Task {
         Failure::CannotRun { command: self.words[0].clone(), cause }
     }
 
-    fn describe(&self) -> String {
+    pub(crate) fn describe(&self) -> String {
         let words =
             self.program.file_name().into_iter().chain(self.words[1..].iter().map(OsString::as_os_str));
         let words: Vec<_> = words.take(SHOWN_CHARACTERS).map(|word| word.to_string_lossy()).collect();
