@@ -3,6 +3,7 @@
 mod exec;
 mod failure;
 mod fence;
+mod hooks;
 pub mod launch;
 pub mod options;
 mod seat;
@@ -18,6 +19,8 @@ use crate::options::{BrokerArgs, CommandArgs, LaunchArgs, SeatArgs};
 /// Be one rank of a launch: get GPUs, the nearest NIC and cores from the node's broker, then run CMD.
 ///
 /// Example: mpirun -n 4 gpubroker-shim ./solver
+///
+/// For launchers to call: `--hook CMD...` as Open MPI's agent, `--slurm-prolog` as Slurm's task prolog.
 #[derive(Parser)]
 #[command(name = "gpubroker-shim", version, after_help = options::EXIT_CODES)]
 pub struct ShimArgs {
@@ -34,6 +37,9 @@ pub struct ShimArgs {
 /// Returns only on failure, or after printing help.
 pub fn main() -> u8 {
     let sigpipe = SigpipeGuard::ignore();
+    if let Some(code) = hooks::run_if_asked(sigpipe) {
+        return code;
+    }
     match options::parse::<ShimArgs>() {
         Ok(args) => run(args, sigpipe).unwrap_or_else(|failure| failure.report()),
         Err(code) => code,

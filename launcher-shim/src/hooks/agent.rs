@@ -1,0 +1,62 @@
+//! `--hook CMD...`: Open MPI puts this before every rank's command.
+
+use std::{convert::Infallible, ffi::OsString, os::unix::process::CommandExt};
+
+use gpubroker_client::{Lease, Location};
+use gpubroker_proto::v1::{self, options::Amount};
+
+use super::{
+    Errand, HookError,
+    skip::{self, Program},
+};
+use crate::{Failure, ShimArgs, SigpipeGuard, Task, acquire, block_on, launch, options};
+
+pub(super) fn run(words: Vec<OsString>, sigpipe: SigpipeGuard) -> Result<Infallible, HookError> {
+    // mpirun looks in the working directory, but leaves that to its agent.
+    let task = Task::find(words.clone(), true)?;
+    let lease = seat_for(&task, words)?;
+    let mut command = task.command(sigpipe);
+    if let Some(lease) = lease {
+        lease.apply_to(&mut command);
+    }
+    Err(task.explain(command.exec()).into())
+}
+
+fn seat_for(task: &Task, words: Vec<OsString>) -> Result<Option<Lease>, HookError> {
+    let location = Location::find();
+    if skip::whole_launch(&location)? {
+        return Ok(None);
+    }
+    match Program::of(&words) {
+        Program::Shim if joins_the_launch(words, &location) => Ok(None),
+        Program::Shim | Program::Launcher => Ok(block_on(excuse_rank(location))?.map(|()| None)?),
+        Program::Other => {
+            let mut errand = Errand::from_environment()?;
+            errand.request.command = task.describe();
+            Ok(block_on(errand.run(location))??)
+        }
+    }
+}
+
+/// Whether this shim's request will be gathered with those of the hook's ranks.
+fn joins_the_launch(shim: Vec<OsString>, location: &Location) -> bool {
+    options::parse_from::<ShimArgs>(shim).is_ok_and(|args| {
+        args.broker.location().socket == location.socket
+            && args.launch.describe().is_ok_and(|launch| launch.ranks == 0 && launch.rank_variable.is_none())
+    })
+}
+
+/// Asks for nothing, so that the launch's other ranks do not wait for this one.
+async fn excuse_rank(location: Location) -> Result<(), Failure> {
+    let claims = launch::claims();
+    if claims.iter().any(|claim| claim.local_size > 1) {
+        let request = v1::AcquireRequest {
+            options: Some(v1::Options { amount: Some(Amount::Gpus(0)), ..Default::default() }),
+            launch: Some(v1::Launch { claims, ..Default::default() }),
+            from_hook: true,
+            ..Default::default()
+        };
+        acquire(request, location, false).await?.release().await?;
+    }
+    Ok(())
+}
