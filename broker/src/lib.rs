@@ -3,6 +3,7 @@
 //! Data flows one way: [`discovery`], [`inventory`], [`placement`], [`ledger`], then the service.
 //! Placement, the ledger and the environment of a grant are pure. The rest are their edges.
 
+mod allocation;
 pub mod cli;
 mod clock;
 mod daemon;
@@ -13,6 +14,7 @@ pub mod inventory;
 pub mod ledger;
 pub mod placement;
 mod processes;
+pub mod sequencer;
 mod service;
 mod store;
 pub mod text;

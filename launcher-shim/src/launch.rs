@@ -18,7 +18,7 @@ struct Family {
     local_rank: &'static [&'static str],
     local_size: &'static [&'static str],
     world_size: &'static [&'static str],
-    /// All of these that are set make up the launch's id.
+    /// All of these that are set make up the launch's id, which is the same on all its nodes.
     id: &'static [&'static str],
 }
 
@@ -29,7 +29,7 @@ const FAMILIES: &[Family] = &[
         local_rank: &["LOCAL_RANK"],
         local_size: &["LOCAL_WORLD_SIZE"],
         world_size: &["WORLD_SIZE"],
-        id: &["TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT", "MASTER_PORT"],
+        id: &["TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT", "MASTER_ADDR", "MASTER_PORT"],
     },
     Family {
         launcher: Launcher::OpenMpi,
@@ -71,7 +71,7 @@ const FAMILIES: &[Family] = &[
         local_rank: &["FLUX_TASK_LOCAL_ID"],
         local_size: &[],
         world_size: &["FLUX_JOB_SIZE"],
-        id: &["FLUX_JOB_ID_PATH", "FLUX_JOB_ID", "FLUX_URI"],
+        id: &["FLUX_JOB_ID_PATH", "FLUX_JOB_ID"],
     },
     Family {
         launcher: Launcher::Slurm,
@@ -114,8 +114,9 @@ impl Family {
     }
 
     fn id(&self) -> String {
-        // Without --rdzv-id or --standalone, every torchrun has the same one.
-        if self.launcher == Launcher::Torchrun && text("TORCHELASTIC_RUN_ID").is_none_or(|id| id == "none") {
+        // Without --rdzv-id or --standalone, every torchrun has the same run id.
+        let has_run_id = || text("TORCHELASTIC_RUN_ID").is_some_and(|id| id != "none");
+        if self.launcher == Launcher::Torchrun && !has_run_id() && text("MASTER_PORT").is_none() {
             return String::new();
         }
         self.id.iter().filter_map(|name| text(name)).collect::<Vec<_>>().join(" ")

@@ -3,6 +3,7 @@
 mod support;
 
 mod admins;
+mod allocations;
 mod engines;
 mod hooks;
 mod launches;

@@ -14,6 +14,14 @@ pub(super) enum CliError {
     Serve(#[from] ServeError),
     #[error(transparent)]
     Discovery(#[from] DiscoveryError),
+    #[error(transparent)]
+    Allocation(#[from] gpubroker_client::AllocationError),
+    #[error("this node's broker is not part of an allocation; pass --allocation DIR")]
+    NoAllocation,
+    #[error("no answer from {0}; check those nodes and their brokers")]
+    NoAnswer(String),
+    #[error("gave up after {}: {obstacle}", humantime::format_duration(*.waited))]
+    NotReady { waited: std::time::Duration, obstacle: String },
     #[error("cannot write the output: {0}")]
     Output(io::Error),
     #[error("cannot write to {}: {source}", path.display())]

@@ -1,6 +1,7 @@
 //! The `gpubroker` command.
 
 mod admin;
+mod all_nodes;
 mod error;
 mod history;
 mod lease;
@@ -65,7 +66,9 @@ enum Command {
     /// Hand drained GPUs out again
     Resume(admin::ResumeArgs),
     /// Fail the waiters and end the broker. Running jobs keep their GPUs
-    Stop,
+    Stop(all_nodes::Args),
+    /// Wait until the brokers of an allocation are ready
+    Wait(all_nodes::WaitArgs),
     /// Write shell completions or man pages
     #[command(subcommand)]
     Generate(manuals::Command),
@@ -98,7 +101,9 @@ fn dispatch(command: Command, location: Location, sigpipe: SigpipeGuard) -> Resu
         Command::Serve(args) => serve::run(args, &location),
         Command::Drain(args) => admin::drain(args, location),
         Command::Resume(args) => admin::resume(&args, location),
-        Command::Stop => admin::stop(location),
+        Command::Stop(args) if args.all_nodes => all_nodes::stop(&args, location),
+        Command::Stop(_) => admin::stop(location),
+        Command::Wait(args) => all_nodes::wait(&args),
         Command::Generate(command) => manuals::run(command),
     }
 }
@@ -108,6 +113,10 @@ fn report(error: CliError) -> u8 {
         // Whoever was reading has seen enough.
         CliError::Output(error) if error.kind() == io::ErrorKind::BrokenPipe => 0,
         CliError::Shim(failure) => failure.report(),
+        error @ CliError::NotReady { .. } => {
+            say(error);
+            124
+        }
         error => {
             say(error);
             gpubroker_launcher_shim::Failure::EXIT_CODE

@@ -2,15 +2,22 @@
 
 use std::{
     io::{self, IsTerminal},
+    net::IpAddr,
     path::{self, PathBuf},
 };
 
 use clap::ValueEnum;
 use gpubroker_client::Location;
+use gpubroker_launcher_shim::launch;
 use tracing::level_filters::LevelFilter;
 
 use super::CliError;
-use crate::daemon::{self, Report, Settings};
+use crate::{
+    allocation::Membership,
+    daemon::{self, Report, Settings},
+};
+
+const JOB_IDS: [&str; 4] = ["FLUX_ENCLOSING_ID", "SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID"];
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -29,6 +36,13 @@ pub(super) struct Args {
     /// Where the ledger and the history are kept [default: beside the socket]
     #[arg(long, value_name = "DIR")]
     state_dir: Option<PathBuf>,
+    /// Order launches that span nodes with the other brokers that are given this directory, which is
+    /// on a shared file system. It also serves TCP, with mutual TLS
+    #[arg(long, value_name = "DIR")]
+    allocation: Option<PathBuf>,
+    /// The address for that [default: all of IPv4, reached by host name]
+    #[arg(long, value_name = "ADDRESS", requires = "allocation")]
+    listen: Option<IpAddr>,
     /// Run in the background, and return once the broker is ready
     #[arg(short, long)]
     detach: bool,
@@ -73,6 +87,12 @@ pub(super) fn run(args: Args, location: &Location) -> Result<(), CliError> {
         pool: args.pool,
         excluded_nics: args.exclude_nic,
         strict_queue: args.queue == Queue::Strict,
+        allocation: args.allocation.map(|dir| Membership {
+            dir: absolute(dir),
+            listen: args.listen,
+            nodes: launch::claims().iter().map(|claim| claim.world_size).find(|&size| size > 0),
+            job: JOB_IDS.iter().find_map(|name| std::env::var(name).ok()),
+        }),
         ..Settings::for_location(location)
     };
     settings.source.topology = args.topology.map(absolute);

@@ -6,7 +6,7 @@ use gpubroker_client::{Client, Location};
 use gpubroker_launcher_shim::block_on;
 use tokio::time::{sleep, timeout};
 
-use super::{CliError, print, status_view, table::Screen};
+use super::{CliError, all_nodes, print, status_view, table::Screen};
 use crate::view::json;
 
 /// A terminal is redrawn this often for the clocks and the load, and at once after an event.
@@ -20,11 +20,16 @@ pub(super) struct Args {
     #[arg(long)]
     json: bool,
     /// Keep the view up to date, until Ctrl-C
-    #[arg(short, long)]
+    #[arg(short, long, conflicts_with = "all_nodes")]
     watch: bool,
+    #[command(flatten)]
+    nodes: all_nodes::Args,
 }
 
 pub(super) fn run(args: &Args, location: Location) -> Result<(), CliError> {
+    if args.nodes.all_nodes {
+        return all_nodes::status(&args.nodes, location, args.json);
+    }
     block_on(async {
         let client = Client::at(location)?;
         if args.watch {

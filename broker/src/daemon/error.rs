@@ -13,6 +13,8 @@ pub enum ServeError {
     Discovery(#[from] DiscoveryError),
     #[error(transparent)]
     Location(#[from] gpubroker_client::ConnectError),
+    #[error(transparent)]
+    Allocation(#[from] crate::allocation::JoinError),
     #[error("--pool: {0}")]
     Pool(#[from] SelectorError),
     #[error("--exclude-nic: this node has no fabric NIC {0:?}; `gpubroker topo` lists them")]

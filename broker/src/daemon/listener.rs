@@ -13,10 +13,11 @@ use std::{
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
-    net::{UnixListener, UnixStream},
-    sync::mpsc,
+    net::{TcpListener, TcpStream, UnixListener},
+    sync::{Semaphore, mpsc},
     task::JoinHandle,
 };
+use tokio_rustls::{TlsAcceptor, rustls::ServerConfig};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::transport::server::Connected;
 
@@ -29,6 +30,9 @@ use crate::{
 const RESERVED_DESCRIPTORS: usize = 96;
 /// Connections past a user's limit that are kept just to be told so.
 const TURNED_AWAY: usize = 8;
+/// Strangers on the network can tie up no more descriptors than this, and not for long.
+const HANDSHAKES_AT_ONCE: usize = 32;
+const HANDSHAKE_WITHIN: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Peer {
@@ -37,19 +41,26 @@ pub struct Peer {
     pub process: Option<Process>,
     /// Set when its user has too many connections, to how many that is.
     pub over_limit: Option<usize>,
+    /// It came over TCP with the allocation's certificate, which only the broker's user has.
+    pub is_remote: bool,
 }
 
-pub(super) struct Acceptor {
+#[derive(Clone)]
+pub struct Acceptor {
     connections: mpsc::UnboundedSender<io::Result<Connection>>,
     census: Census,
     budget: usize,
 }
 
 pub(super) struct Connection {
-    stream: UnixStream,
+    stream: Box<dyn Stream>,
     peer: Peer,
     census: Census,
 }
+
+trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
 /// Open connections by user.
 #[derive(Clone, Default)]
@@ -79,43 +90,82 @@ impl Acceptor {
         listener: std::os::unix::net::UnixListener,
     ) -> io::Result<JoinHandle<()>> {
         let listener = into_async(listener)?;
-        let (connections, census, budget) = (self.connections.clone(), self.census.clone(), self.budget);
+        let acceptor = self.clone();
         Ok(tokio::spawn(async move {
             loop {
-                match listener.accept().await {
-                    Ok((stream, _)) => {
-                        drop(census.admit(stream, budget).map(|connection| connections.send(Ok(connection))))
-                    }
-                    Err(error) => {
-                        tracing::warn!(%error, "cannot accept a connection");
-                        tokio::time::sleep(Duration::from_millis(100)).await;
-                    }
-                }
+                let Some((stream, _)) = or_pause(listener.accept().await).await else { continue };
+                let Ok(credentials) = stream.peer_cred() else { continue };
+                let caller = credentials.pid().and_then(|pid| processes::snapshot(pid.try_into().ok()?));
+                let process = caller.map(|snapshot| snapshot.process);
+                acceptor.admit(
+                    Box::new(stream),
+                    Peer { uid: Uid(credentials.uid()), process, over_limit: None, is_remote: false },
+                );
             }
         }))
     }
+
+    pub fn accept_tls_from(&self, listener: TcpListener, tls: Arc<ServerConfig>) {
+        let (acceptor, tls) = (self.clone(), TlsAcceptor::from(tls));
+        let handshakes = Arc::new(Semaphore::new(HANDSHAKES_AT_ONCE));
+        let peer = Peer {
+            uid: Uid(rustix::process::geteuid().as_raw()),
+            process: None,
+            over_limit: None,
+            is_remote: true,
+        };
+        tokio::spawn(async move {
+            while let Ok(turn) = Arc::clone(&handshakes).acquire_owned().await {
+                let Some((stream, from)) = or_pause(listener.accept().await).await else { continue };
+                keep_alive(&stream).ok();
+                let (acceptor, handshake) = (acceptor.clone(), tls.accept(stream));
+                tokio::spawn(async move {
+                    match tokio::time::timeout(HANDSHAKE_WITHIN, handshake)
+                        .await
+                        .unwrap_or_else(|late| Err(late.into()))
+                    {
+                        Ok(stream) => acceptor.admit(Box::new(stream), peer),
+                        Err(error) => tracing::info!(%from, %error, "refused a connection"),
+                    }
+                    drop(turn);
+                });
+            }
+        });
+    }
+
+    /// A user may take seven eighths of what the others leave, so some are always left.
+    fn admit(&self, stream: Box<dyn Stream>, mut peer: Peer) {
+        let mut open = self.census.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let total: usize = open.values().sum();
+        let own = open.entry(peer.uid).or_default();
+        let limit = self.budget.saturating_sub(total - *own) * 7 / 8;
+        if *own < limit + TURNED_AWAY {
+            *own += 1;
+            peer.over_limit = (*own > limit).then_some(limit);
+            drop(open);
+            self.connections.send(Ok(Connection { stream, peer, census: self.census.clone() })).ok();
+        }
+    }
 }
 
-impl Census {
-    /// A user may take seven eighths of what the others leave, so some are always left.
-    fn admit(&self, stream: UnixStream, budget: usize) -> Option<Connection> {
-        let credentials = stream.peer_cred().ok()?;
-        let uid = Uid(credentials.uid());
-        let mut open = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let total: usize = open.values().sum();
-        let own = open.entry(uid).or_default();
-        let limit = budget.saturating_sub(total - *own) * 7 / 8;
-        if *own >= limit + TURNED_AWAY {
-            return None;
-        }
-        *own += 1;
-        let over_limit = (*own > limit).then_some(limit);
-        let process = credentials
-            .pid()
-            .and_then(|pid| processes::snapshot(pid.try_into().ok()?))
-            .map(|snapshot| snapshot.process);
-        Some(Connection { stream, peer: Peer { uid, process, over_limit }, census: self.clone() })
+/// Notices a vanished node within about ten seconds. HTTP/2 pings would also go to local clients,
+/// and a stopped one must keep its lease.
+fn keep_alive(stream: &TcpStream) -> io::Result<()> {
+    use rustix::net::sockopt;
+    stream.set_nodelay(true)?;
+    sockopt::set_socket_keepalive(stream, true)?;
+    sockopt::set_tcp_keepidle(stream, Duration::from_secs(6))?;
+    sockopt::set_tcp_keepintvl(stream, Duration::from_secs(2))?;
+    Ok(sockopt::set_tcp_user_timeout(stream, 10_000)?)
+}
+
+/// A failure to accept, such as for want of descriptors, must not make the loop spin.
+async fn or_pause<T>(accepted: io::Result<T>) -> Option<T> {
+    if let Err(error) = &accepted {
+        tracing::warn!(%error, "cannot accept a connection");
+        tokio::time::sleep(Duration::from_millis(100)).await;
     }
+    accepted.ok()
 }
 
 impl Drop for Connection {

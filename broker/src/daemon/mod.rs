@@ -16,14 +16,15 @@ pub use detach::{Report, detach};
 pub use error::ServeError;
 use files::Files;
 use gpubroker_client::{Location, Origin};
-use gpubroker_proto::v1::broker_server::BrokerServer;
-pub use listener::Peer;
+use gpubroker_proto::v1::{broker_server::BrokerServer, sequencer_server::SequencerServer};
+pub use listener::{Acceptor, Peer};
 pub use owner::{Core, Gone, Owner};
 pub use settings::Settings;
 use singleton::{Claim, Role};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{
+    allocation::Sequencing,
     clock,
     discovery::Discovered,
     driver::Driver,
@@ -54,6 +55,9 @@ pub fn serve(location: &Location, settings: Option<Settings>, report: &mut Repor
 
     // Bad settings must not cost a running broker its place. But a client that starts one on demand
     // should queue at the socket while a cold driver takes its time.
+    if let Some(membership) = settings.allocation.as_ref().filter(|_| role == Role::Explicit) {
+        membership.prepare()?;
+    }
     let checked = (role == Role::Explicit).then(|| settings.discover()).transpose()?;
     let claim = match Claim::take(&files, role, || files.remember(&settings)) {
         Err(ServeError::AlreadyRunning { .. }) if role == Role::OnDemand => {
@@ -103,6 +107,15 @@ async fn run(
     });
 
     let (acceptor, connections) = listener::Acceptor::new(descriptors - descriptors / 4);
+    let mut allocation_dir = None;
+    if let Some(membership) = &settings.allocation {
+        match membership.join(&acceptor, owner.clone()).await {
+            Ok(()) => allocation_dir = Some(membership.dir.clone()),
+            // The allocation may be long over, and this node's own work must go on.
+            Err(error) if role == Role::OnDemand => tracing::warn!(%error, "cannot rejoin the allocation"),
+            Err(error) => return Err(error.into()),
+        }
+    }
     let guard = claim
         .guard(files.clone(), settings.clone(), role, acceptor, owner.clone())
         .map_err(failed("listen on"))?;
@@ -112,6 +125,7 @@ async fn run(
         settings.source.clone(),
         files.tag,
         files.state_dir.clone(),
+        allocation_dir,
     );
     let (health_reporter, health) = tonic_health::server::health_reporter();
     health_reporter.set_serving::<BrokerServer<Service>>().await;
@@ -127,6 +141,7 @@ async fn run(
         .initial_connection_window_size(Some(gpubroker_proto::CONNECTION_WINDOW))
         .http2_max_pending_accept_reset_streams(Some(1 << 16))
         .add_service(BrokerServer::new(service).max_decoding_message_size(MAX_MESSAGE_BYTES))
+        .add_service(SequencerServer::new(Sequencing::default()))
         .add_service(health)
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?)
@@ -147,6 +162,10 @@ async fn run(
     };
     owning.abort();
     guard.abort();
+    // A signal is how an allocation ends. Later jobs must not open its port again.
+    if settings.allocation.is_some() && !was_told_to_stop {
+        files.remember(&Settings { allocation: None, ..settings.clone() }).ok();
+    }
     if was_told_to_stop {
         if matches!(files.location.origin, Origin::Private(_)) {
             forget_settings(&files.location);

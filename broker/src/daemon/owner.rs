@@ -15,6 +15,7 @@ use crate::{
     driver::Driver,
     ledger::{BrokerTag, CallId, Effect, Event, Ledger, Moment, Reply},
     processes::Cursor,
+    sequencer::{News, PartId},
     store::{History, Store},
     text, view,
 };
@@ -47,6 +48,7 @@ pub struct Core {
     history: History,
     monitor: Monitor,
     calls: HashMap<CallId, mpsc::Sender<Reply>>,
+    sequencer: Option<mpsc::UnboundedSender<(PartId, News)>>,
     questions: Vec<Question>,
     is_stopping: bool,
 }
@@ -81,6 +83,7 @@ impl Owner {
             store,
             history,
             calls: HashMap::new(),
+            sequencer: None,
             questions: Vec::new(),
             is_stopping: false,
         };
@@ -128,6 +131,14 @@ impl Core {
     pub fn close_call(&mut self, now: Moment, call: CallId) {
         self.calls.remove(&call);
         self.ledger.call_ended(now, call);
+    }
+
+    pub fn set_sequencer(&mut self, now: Moment, link: Option<mpsc::UnboundedSender<(PartId, News)>>) {
+        match link {
+            Some(_) => self.ledger.sequencer_found(),
+            None => self.ledger.sequencer_lost(now),
+        }
+        self.sequencer = link;
     }
 
     pub fn stop(&mut self, now: Moment) {
@@ -226,6 +237,9 @@ impl Core {
                 Effect::Unwatch(process) => self.tracker.unwatch(process),
                 Effect::Search(search) => searches.push(search),
                 Effect::Survey(sensor) => self.monitor.survey(sensor),
+                Effect::TellSequencer(part, news) => {
+                    _ = self.sequencer.as_ref().map(|link| link.send((part, news)))
+                }
                 Effect::Event(event) => self.publish(now, &event),
             }
         }

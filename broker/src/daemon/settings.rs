@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{ServeError, files::Files};
 use crate::{
+    allocation,
     discovery::Source,
     inventory::Inventory,
     placement::{Node, select_gpus},
@@ -21,6 +22,7 @@ pub struct Settings {
     pub pool: Option<String>,
     pub excluded_nics: Vec<String>,
     pub strict_queue: bool,
+    pub allocation: Option<allocation::Membership>,
 }
 
 impl Settings {

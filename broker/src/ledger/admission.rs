@@ -4,10 +4,17 @@ use std::{collections::BTreeMap, mem, sync::Arc};
 
 use super::{
     CallId, Change, Effect, Event, Holder, LaunchKey, Ledger, Life, MAX_REQUESTS_PER_USER, Mark, Moment,
-    Refusal, Reply, Request, RequestKey, Scope, ScopeId, Ticket, Uid, gathering::RoundId,
-    lifetime::Dependent, queue::Waiter, timers::Timer,
+    Refusal, Reply, Request, RequestKey, Scope, ScopeId, Ticket, Uid,
+    gathering::RoundId,
+    lifetime::Dependent,
+    ordering,
+    queue::{Turn, Waiter},
+    timers::Timer,
 };
-use crate::placement::{Demand, Room};
+use crate::{
+    placement::{Demand, Room},
+    sequencer::News,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Stage {
@@ -130,26 +137,39 @@ impl Ledger {
     /// Puts a complete launch, or a standalone request, in its queue.
     pub(super) fn enqueue(&mut self, now: Moment, members: Vec<Request>) {
         let scope = members[0].scope;
-        let (ticket, since) = match self.welcome_back(now, &members) {
-            Some(place) => place,
-            None => (self.take_ticket(), now),
-        };
+        let old_place = self.welcome_back(now, &members);
+        let (ticket, since) = old_place.unwrap_or_else(|| (self.take_ticket(), now));
         let demand = match self.demand_of(scope, &members) {
             Ok(demand) => Arc::new(demand),
             Err(refusal) => {
+                self.report_failed_part(members[0].membership.as_ref(), &refusal);
                 self.refuse(members, |_| refusal.clone());
                 return self.tidy_scope(now, scope);
             }
         };
-        let waiter = Waiter { ticket, members, demand, since, told: None, crossed_since: None };
-        if !waiter.demand.needs_gpus() {
+        let turn = self.ask_for_turn(&members[0], demand.needs_gpus(), old_place.is_some());
+        if !demand.needs_gpus() {
             self.gpuless.push((scope, ticket));
         }
+        self.join_queue(
+            now,
+            scope,
+            Waiter { ticket, members, demand, since, turn, told: None, crossed_since: None },
+        );
+    }
+
+    pub(super) fn join_queue(&mut self, now: Moment, scope: ScopeId, waiter: Waiter) {
+        let ticket = waiter.ticket;
         for member in &waiter.members {
             self.requests.stages.insert(member.key.clone(), Stage::Queued(scope, ticket));
         }
-        if let Some(timeout) = waiter.timeout() {
-            self.timers.set(Timer::GiveUp(scope, ticket), since + timeout);
+        self.ordering.parts.extend(waiter.turn.part().map(|part| (part, (scope, ticket))));
+        match (waiter.turn, waiter.timeout()) {
+            (Turn::Parked(part), timeout) => {
+                self.timers.set(Timer::Turn(part), now + ordering::patience(timeout))
+            }
+            (_, Some(timeout)) => self.timers.set(Timer::GiveUp(scope, ticket), waiter.since + timeout),
+            (_, None) => {}
         }
         if let Some(Scope { queue, .. }) = self.scopes.get_mut(&scope) {
             queue.insert(waiter);
@@ -225,6 +245,10 @@ impl Ledger {
         refusal_for: impl Fn(&Request) -> Refusal,
     ) {
         let Some(waiter) = self.dequeue(scope, ticket) else { return };
+        if let Some(part) = waiter.turn.part() {
+            self.effects
+                .push(Effect::TellSequencer(part, News::Failed(refusal_for(waiter.leader()).to_string())));
+        }
         if waiter.told.is_some() {
             let summary = self.summarise(&waiter, 0, refusal_for(waiter.leader()).to_string());
             self.effects.push(Effect::Event(Event::Withdrawn(summary)));
@@ -239,6 +263,10 @@ impl Ledger {
         let waiter = self.scopes.get_mut(&scope)?.queue.remove(ticket)?;
         self.timers.clear(&Timer::Announce(scope, ticket));
         self.timers.clear(&Timer::GiveUp(scope, ticket));
+        if let Some(part) = waiter.turn.part() {
+            self.ordering.parts.remove(&part);
+            self.timers.clear(&Timer::Turn(part));
+        }
         if waiter.told.is_some() || self.absent.was_stored(ticket) {
             self.changes.insert(Change::Place(ticket));
         }

@@ -6,6 +6,7 @@ use super::{CallId, Lease, LeaseId, Mark, Moment, Process, Refusal, Sensor, Tick
 use crate::{
     inventory::GpuIndex,
     placement::{Device, Node, Placement},
+    sequencer::{News, PartId},
 };
 
 #[derive(Debug)]
@@ -16,6 +17,7 @@ pub enum Effect {
     Unwatch(Process),
     Search(Search),
     Survey(Sensor),
+    TellSequencer(PartId, News),
     Event(Event),
 }
 

@@ -95,6 +95,8 @@ impl Ledger {
         if membership.size > 1 {
             let (id, _) = self.join_round(now, membership);
             self.fail_round(now, membership, id, Refusal::FellowRefused(message));
+        } else {
+            self.report_failed_part(Some(membership), &Refusal::FellowRefused(message));
         }
     }
 
@@ -192,6 +194,7 @@ impl Ledger {
         let launch = &membership.launch;
         let Some(round) = self.rounds.get_mut(launch, id) else { return };
         let members = round.take_members();
+        let is_news = round.failure.is_none();
         let failure = round.failure.get_or_insert(failure).clone();
         // Without a launcher, the same key may name the user's next attempt.
         if round.ranks.len() >= round.size as usize || membership.launcher.is_none() {
@@ -199,6 +202,7 @@ impl Ledger {
         } else {
             self.timers.set(Timer::Round(launch.clone(), id), now + GIVE_UP_AFTER);
         }
+        self.report_failed_part(Some(membership).filter(|_| is_news), &failure);
         self.refuse(members, |_| failure.clone());
     }
 
@@ -210,11 +214,9 @@ impl Ledger {
             let members = round.take_members();
             let timeout_was_set = members.iter().any(|member| member.timeout.is_some());
             self.close_round(launch, id);
-            return self.refuse(members, |_| Refusal::RanksMissing {
-                waited,
-                missing: missing.clone(),
-                timeout_was_set,
-            });
+            let refusal = Refusal::RanksMissing { waited, missing, timeout_was_set };
+            self.report_failed_part(members.first().and_then(|member| member.membership.as_ref()), &refusal);
+            return self.refuse(members, |_| refusal.clone());
         }
         if !mem::replace(&mut round.has_spoken, true) {
             let calls: Vec<_> = round.members().map(|member| member.call).collect();

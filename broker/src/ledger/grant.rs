@@ -4,7 +4,11 @@ use std::{collections::BTreeMap, mem, sync::Arc, time::Duration};
 
 use super::{
     Change, Effect, Event, Granted, Holder, Lease, LeaseId, Ledger, Life, Mark, Moment, Refusal, Reply,
-    Request, ScopeId, Seat, admission::Stage, lifetime::Dependent, queue::Waiter, timers::Timer,
+    Request, ScopeId, Seat,
+    admission::Stage,
+    lifetime::Dependent,
+    queue::{Turn, Waiter},
+    timers::Timer,
 };
 use crate::placement::{Binding, Device, Holding, furnish};
 
@@ -73,7 +77,7 @@ impl Ledger {
                 .to_owned(),
             scope,
             ticket: waiter.ticket,
-            spans_nodes: waiter.spans_nodes(),
+            is_unordered: waiter.turn == Turn::Unordered,
             freed_together: waiter.members.iter().any(|member| member.sees_fellows),
             requested_at: waiter.since,
             granted_at: now,

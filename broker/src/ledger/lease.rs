@@ -14,7 +14,8 @@ pub struct Lease {
     pub launcher: String,
     pub scope: ScopeId,
     pub ticket: Ticket,
-    pub spans_nodes: bool,
+    /// Its launch spans nodes with no agreed order, so it may still be waiting on another node.
+    pub is_unordered: bool,
     /// Its ranks can see each other's GPUs, so no seat is freed before all have ended.
     pub freed_together: bool,
     pub requested_at: Moment,

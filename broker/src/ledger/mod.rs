@@ -14,6 +14,7 @@ mod ids;
 mod lease;
 mod lifetime;
 mod mark;
+mod ordering;
 mod queue;
 mod recovery;
 mod refusal;
@@ -42,7 +43,7 @@ pub use mark::{BrokerTag, Mark};
 pub use recovery::{Place, Recovered, Stray};
 pub use refusal::Refusal;
 pub use release::Actor;
-pub use request::{LaunchKey, Membership, Request};
+pub use request::{LaunchKey, Membership, Request, Span};
 pub use survey::{Finding, Occupant, Sensor, Usage};
 
 use crate::placement::{Node, Room};
@@ -85,6 +86,7 @@ pub struct Ledger {
     scopes: BTreeMap<ScopeId, Scope>,
     /// Scopes where something changed since their queue was last looked at, and since when.
     unscheduled: BTreeMap<ScopeId, Moment>,
+    ordering: ordering::Ordering,
     /// Waiters that need no GPU, and so wait for nothing.
     gpuless: Vec<(ScopeId, Ticket)>,
     /// Waiters from before a restart that have not come back.
@@ -131,6 +133,7 @@ impl Ledger {
             requests: Default::default(),
             rounds: Default::default(),
             unscheduled: Default::default(),
+            ordering: Default::default(),
             gpuless: Default::default(),
             absent: Default::default(),
             unconfirmed: Default::default(),
@@ -153,6 +156,7 @@ impl Ledger {
                 Timer::Round(launch, round) => self.round_is_late(now, &launch, round),
                 Timer::Announce(scope, ticket) => self.announce(scope, ticket),
                 Timer::GiveUp(scope, ticket) => self.mark_overdue(now, scope, ticket),
+                Timer::Turn(part) => self.stop_waiting_for_turn(now, part),
                 Timer::Report => self.report_to_waiters(now),
                 Timer::Expiry(mark) => self.lose_holder(mark, Vec::new()),
                 Timer::Absentees => self.stop_waiting_for_absentees(now),

@@ -2,16 +2,20 @@
 //!
 //! Waiters with equal demands form a line. If the first of a line cannot be granted and claims
 //! nothing, the same holds for the rest, so scheduling looks only at the first of each line.
+//! Launches with an agreed order form one line too, which is why they never overtake each other.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, btree_map::Entry},
     ops::Bound,
     sync::Arc,
     time::Duration,
 };
 
 use super::{Moment, Request, Ticket};
-use crate::placement::{Ask, Demand};
+use crate::{
+    placement::{Ask, Demand},
+    sequencer::PartId,
+};
 
 pub(super) struct Waiter {
     pub ticket: Ticket,
@@ -19,16 +23,37 @@ pub(super) struct Waiter {
     pub members: Vec<Request>,
     pub demand: Arc<Demand>,
     pub since: Moment,
+    pub turn: Turn,
     /// The position and reason that it was last told. `None` until it has had to wait.
     pub told: Option<(u32, String)>,
     /// Since when only launches that span nodes have been in its way.
     pub crossed_since: Option<Moment>,
 }
 
+/// How a waiter stands with the launch's parts on other nodes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Turn {
+    /// It has none.
+    Local,
+    Unordered,
+    /// It waits to hear that all parts are gathered, and is not scheduled.
+    Parked(PartId),
+    Ordered(PartId),
+    /// It has said that it fits, and waits to hear the same of the others.
+    Fits(PartId),
+    Go(PartId),
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Line {
+    Demand(Arc<Demand>),
+    Ordered,
+}
+
 #[derive(Default)]
 pub(super) struct Queue {
     waiters: BTreeMap<Ticket, Waiter>,
-    lines: BTreeMap<Arc<Demand>, BTreeSet<Ticket>>,
+    lines: BTreeMap<Line, BTreeSet<Ticket>>,
     firsts: BTreeSet<Ticket>,
     /// Waiters that have not had a first chance yet.
     pub newcomers: BTreeSet<Ticket>,
@@ -49,22 +74,37 @@ impl Waiter {
         self.members.iter().filter_map(|member| member.timeout).min()
     }
 
-    pub(super) fn spans_nodes(&self) -> bool {
-        self.leader().membership.as_ref().is_some_and(|membership| membership.spans_nodes)
+    fn line(&self) -> Option<Line> {
+        match self.turn {
+            Turn::Local | Turn::Unordered => Some(Line::Demand(Arc::clone(&self.demand))),
+            Turn::Parked(_) => None,
+            Turn::Ordered(_) | Turn::Fits(_) | Turn::Go(_) => Some(Line::Ordered),
+        }
+    }
+}
+
+impl Turn {
+    pub(super) fn part(self) -> Option<PartId> {
+        match self {
+            Self::Local | Self::Unordered => None,
+            Self::Parked(part) | Self::Ordered(part) | Self::Fits(part) | Self::Go(part) => Some(part),
+        }
     }
 }
 
 impl Queue {
     pub(super) fn insert(&mut self, mut waiter: Waiter) {
-        if let Some((shared, _)) = self.lines.get_key_value(&waiter.demand) {
-            waiter.demand = Arc::clone(shared);
+        if let Some(line) = waiter.line() {
+            if let Some((Line::Demand(shared), _)) = self.lines.get_key_value(&line) {
+                waiter.demand = Arc::clone(shared);
+            }
+            let line = self.lines.entry(line).or_default();
+            if let Some(first) = line.first() {
+                self.firsts.remove(first);
+            }
+            line.insert(waiter.ticket);
+            self.firsts.extend(line.first());
         }
-        let line = self.lines.entry(Arc::clone(&waiter.demand)).or_default();
-        if let Some(first) = line.first() {
-            self.firsts.remove(first);
-        }
-        line.insert(waiter.ticket);
-        self.firsts.extend(line.first());
         self.waiters.insert(waiter.ticket, waiter);
     }
 
@@ -73,22 +113,34 @@ impl Queue {
         self.firsts.remove(&ticket);
         self.newcomers.remove(&ticket);
         self.overdue.remove(&ticket);
-        let line = self.lines.get_mut(&waiter.demand)?;
-        line.remove(&ticket);
-        self.firsts.extend(line.first());
-        if line.is_empty() {
-            self.lines.remove(&waiter.demand);
+        if let Some(Entry::Occupied(mut line)) = waiter.line().map(|line| self.lines.entry(line)) {
+            line.get_mut().remove(&ticket);
+            self.firsts.extend(line.get().first());
+            if line.get().is_empty() {
+                line.remove();
+            }
         }
         Some(waiter)
     }
 
-    pub(super) fn set_demand(&mut self, ticket: Ticket, demand: Demand) {
+    /// Changes a waiter's demand or turn, which may move it to another line.
+    pub(super) fn alter(&mut self, ticket: Ticket, change: impl FnOnce(&mut Waiter)) {
         let (is_new, is_overdue) = (self.newcomers.contains(&ticket), self.overdue.contains(&ticket));
-        if let Some(waiter) = self.remove(ticket) {
-            self.insert(Waiter { demand: Arc::new(demand), ..waiter });
+        if let Some(mut waiter) = self.remove(ticket) {
+            change(&mut waiter);
+            self.insert(waiter);
             self.newcomers.extend(is_new.then_some(ticket));
             self.overdue.extend(is_overdue.then_some(ticket));
         }
+    }
+
+    pub(super) fn is_first_in_line(&self, ticket: Ticket) -> bool {
+        self.firsts.contains(&ticket)
+    }
+
+    /// The first waiter of each line, oldest first.
+    pub(super) fn firsts(&self) -> impl Iterator<Item = &Waiter> {
+        self.firsts.iter().filter_map(|&ticket| self.get(ticket))
     }
 
     /// The oldest waiter younger than `ticket` that is the first of its line.
@@ -100,7 +152,7 @@ impl Queue {
         self.waiters.get(&ticket)
     }
 
-    /// The caller must leave the demand alone.
+    /// The caller must leave the demand and the turn alone.
     pub(super) fn get_mut(&mut self, ticket: Ticket) -> Option<&mut Waiter> {
         self.waiters.get_mut(&ticket)
     }

@@ -141,7 +141,7 @@ impl Ledger {
             launcher: String::new(),
             scope: None,
             ticket: self.take_ticket(),
-            spans_nodes: false,
+            is_unordered: false,
             freed_together: false,
             requested_at: now,
             granted_at: now,

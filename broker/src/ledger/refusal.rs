@@ -31,6 +31,9 @@ pub enum Refusal {
     #[error("another rank of this launch was refused: {0}")]
     FellowRefused(String),
 
+    #[error("this launch failed on another node: {0}")]
+    FailedElsewhere(String),
+
     #[error("the ranks of this launch disagree on {0}; give every rank the same gpubroker wrapper")]
     RanksDisagree(String),
 

@@ -35,8 +35,17 @@ pub struct Membership {
     pub rank: Option<u32>,
     /// How many ranks to gather.
     pub size: u32,
-    /// Whether the launch has ranks on other nodes.
-    pub spans_nodes: bool,
+    /// Set when the launch has ranks on other nodes.
+    pub span: Option<Span>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Span {
+    /// The same on all of the launch's nodes. `None` when the launcher gives no way to tell.
+    pub launch: Option<String>,
+    /// As the launcher counts them, so with the ranks that bypass the shim.
+    pub local_size: u32,
+    pub world_size: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -4,7 +4,10 @@
 //! no younger request is granted on claimed GPUs. So idle GPUs stay in use while a large request
 //! waits for older leases, nothing starves, and a waiter blocked by an outsider blocks nobody.
 
-use super::{Lease, Ledger, Moment, QueuePolicy, Scope, ScopeId, Ticket, queue::Waiter};
+use super::{
+    Lease, Ledger, Moment, QueuePolicy, Scope, ScopeId, Ticket,
+    queue::{Turn, Waiter},
+};
 use crate::placement::{Demand, Device, Shares, choose_gpus};
 
 impl Ledger {
@@ -53,8 +56,15 @@ impl Ledger {
             ticket = waiter.ticket;
             if let Some(holdings) = choose_gpus(&self.node, &scope.room, &unclaimed, &waiter.demand) {
                 holdings.iter().flatten().for_each(|&holding| unclaimed.subtract(&self.node, holding));
-                if let Some(waiter) = self.dequeue(id, ticket) {
-                    self.grant(now, id, waiter, holdings);
+                match waiter.turn {
+                    // Its GPUs stay out of `unclaimed` until its other parts fit too.
+                    Turn::Ordered(part) => self.say_it_fits(now, part),
+                    Turn::Fits(_) => {}
+                    _ => {
+                        if let Some(waiter) = self.dequeue(id, ticket) {
+                            self.grant(now, id, waiter, holdings);
+                        }
+                    }
                 }
                 continue;
             }
@@ -64,7 +74,7 @@ impl Ledger {
         }
     }
 
-    fn claims(&self, scope: &Scope, in_service: &Shares, waiter: &Waiter) -> bool {
+    pub(super) fn claims(&self, scope: &Scope, in_service: &Shares, waiter: &Waiter) -> bool {
         let stays = |lease: &Lease| self.policy == QueuePolicy::Backfill && lease.ticket < waiter.ticket;
         self.fits_beside(scope, in_service, &waiter.demand, stays)
     }
@@ -72,9 +82,9 @@ impl Ledger {
     /// The devices that a new request would be kept off.
     pub(super) fn claimed_devices(&self, id: ScopeId, scope: &Scope) -> Vec<Device> {
         let in_service = self.in_service(id, scope);
-        let first_after = |ticket| scope.queue.first_in_line_after(ticket);
-        let firsts = std::iter::successors(first_after(Ticket(0)), |waiter| first_after(waiter.ticket));
-        firsts
+        scope
+            .queue
+            .firsts()
             .filter(|waiter| self.claims(scope, &in_service, waiter))
             .flat_map(|waiter| waiter.demand.devices())
             .collect()
@@ -114,7 +124,7 @@ impl Ledger {
                 let Some(Scope { room, queue, .. }) = self.scopes.get_mut(&id) else { break };
                 let Some(waiter) = queue.get(ticket) else { continue };
                 match Demand::new(&self.node, room, &drained, &waiter.asks()) {
-                    Ok(demand) => queue.set_demand(ticket, demand),
+                    Ok(demand) => queue.alter(ticket, |waiter| waiter.demand = demand.into()),
                     Err(unfit) => self.refuse_waiter(now, id, ticket, |_| unfit.clone().into()),
                 }
             }

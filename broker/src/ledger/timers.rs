@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{LaunchKey, Mark, Moment, ScopeId, Ticket, gathering::RoundId};
+use crate::sequencer::PartId;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Timer {
@@ -10,6 +11,8 @@ pub(super) enum Timer {
     Round(LaunchKey, RoundId),
     Announce(ScopeId, Ticket),
     GiveUp(ScopeId, Ticket),
+    /// A part of a launch has waited long enough for the sequencer.
+    Turn(PartId),
     /// Tell waiters where they stand.
     Report,
     /// A time to live, or the time that a stream has to reattach.

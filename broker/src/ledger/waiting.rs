@@ -3,16 +3,14 @@
 use std::{collections::BTreeMap, mem, time::Duration};
 
 use super::{
-    Change, Effect, Event, Lease, Ledger, Moment, Refusal, Reply, Scope, ScopeId, Ticket, queue::Waiter,
-    timers::Timer,
+    Change, Effect, Event, Ledger, Moment, Refusal, Reply, Scope, ScopeId, Ticket, ordering::why_held_back,
+    queue::Waiter, timers::Timer,
 };
 
 const ANNOUNCE_AFTER: Duration = Duration::from_secs(1);
-const REPORT_EVERY: Duration = Duration::from_secs(1);
+pub(super) const REPORT_EVERY: Duration = Duration::from_secs(1);
 /// Behind this place a waiter hears only of large moves, so that a long queue stays cheap.
 const FRONT_OF_QUEUE: u32 = 100;
-/// How long one launch that spans nodes waits for another, when they have no agreed order.
-const DEADLOCK_PATIENCE: Duration = Duration::from_secs(60);
 
 impl Ledger {
     /// Tells the waiters that missed their first chance where they stand.
@@ -37,7 +35,7 @@ impl Ledger {
         if let Some(waiter) = self.waiter(id, ticket)
             && let Some((position, _)) = waiter.told
         {
-            let reason = self.why_waiting(id, &self.scopes[&id], &waiter.demand);
+            let reason = self.reason_of(id, waiter);
             self.tell(id, ticket, position, reason, true);
         }
     }
@@ -72,11 +70,20 @@ impl Ledger {
     ) -> Vec<(Ticket, u32, String)> {
         let mut reasons = BTreeMap::new();
         let standing = |(position, waiter): (u32, &'a Waiter)| {
-            let reason =
-                reasons.entry(&waiter.demand).or_insert_with(|| self.why_waiting(id, scope, &waiter.demand));
-            (waiter.ticket, position, reason.clone())
+            let for_want_of_gpus = || {
+                reasons
+                    .entry(&waiter.demand)
+                    .or_insert_with(|| self.why_waiting(id, scope, &waiter.demand))
+                    .clone()
+            };
+            (waiter.ticket, position, why_held_back(scope, waiter).unwrap_or_else(for_want_of_gpus))
         };
         waiters.map(standing).collect()
+    }
+
+    fn reason_of(&self, id: ScopeId, waiter: &Waiter) -> String {
+        let scope = &self.scopes[&id];
+        why_held_back(scope, waiter).unwrap_or_else(|| self.why_waiting(id, scope, &waiter.demand))
     }
 
     fn tell(&mut self, id: ScopeId, ticket: Ticket, position: u32, reason: String, announce: bool) {
@@ -102,37 +109,9 @@ impl Ledger {
     pub(super) fn refuse_overdue(&mut self, now: Moment, id: ScopeId) {
         while let Some(ticket) = self.scopes.get_mut(&id).and_then(|scope| scope.queue.overdue.pop_first()) {
             let Some(waiter) = self.waiter(id, ticket) else { continue };
-            let (waited, scope) = (waiter.timeout().unwrap_or_default(), &self.scopes[&id]);
-            let refusal = Refusal::TimedOut { waited, reason: self.why_waiting(id, scope, &waiter.demand) };
+            let waited = waiter.timeout().unwrap_or_default();
+            let refusal = Refusal::TimedOut { waited, reason: self.reason_of(id, waiter) };
             self.refuse_waiter(now, id, ticket, |_| refusal.clone());
-        }
-    }
-
-    /// Launch A may hold this node and wait for another, where B holds that and waits for this.
-    fn break_possible_deadlocks(&mut self, now: Moment, id: ScopeId) {
-        let Some(scope) = self.scopes.get(&id) else { return };
-        let in_service = self.in_service(id, scope);
-        let at_risk =
-            scope.queue.iter().filter(|(_, waiter)| waiter.spans_nodes() && waiter.timeout().is_none());
-        let blockers: Vec<(Ticket, Option<String>)> = at_risk
-            .map(|(_, waiter)| {
-                let fits_beside =
-                    |stays: fn(&Lease) -> bool| self.fits_beside(scope, &in_service, &waiter.demand, stays);
-                let crossed = !fits_beside(|lease| lease.spans_nodes) && fits_beside(|_| false);
-                let other =
-                    self.leases_in_the_way(scope, &waiter.demand).find(|lease| crossed && lease.spans_nodes);
-                (waiter.ticket, other.map(Lease::describe))
-            })
-            .collect();
-        for (ticket, other) in blockers {
-            let Some(waiter) = self.waiter_mut(id, ticket) else { continue };
-            waiter.crossed_since = other.as_ref().and(waiter.crossed_since.or(Some(now)));
-            if let Some((since, other)) = waiter.crossed_since.zip(other)
-                && now.since(since) + REPORT_EVERY >= DEADLOCK_PATIENCE
-            {
-                let refusal = Refusal::PossibleDeadlock { waited: DEADLOCK_PATIENCE, other };
-                self.refuse_waiter(now, id, ticket, |_| refusal.clone());
-            }
         }
     }
 }

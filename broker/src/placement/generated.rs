@@ -46,7 +46,8 @@ pub(crate) fn node(random: &mut Rng) -> Node {
     let pairs = (0..gpus.len() as u16)
         .flat_map(|a| (a + 1..gpus.len() as u16).map(move |b| (GpuIndex(a), GpuIndex(b))));
     let links = pairs
-        .filter_map(|ends| (random.u8(..4) == 0).then(|| GpuLink { ends, strength: random.u32(1..3) }))
+        .map(|ends| GpuLink { ends, strength: random.u32(..8).saturating_sub(5) })
+        .filter(|link| link.strength > 0)
         .collect();
     let cpus = CpuLayout {
         cores: (0..packages * cores_each).map(core).collect(),

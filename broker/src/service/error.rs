@@ -28,8 +28,8 @@ pub(super) enum Rejection {
     #[error("GPU {0} has no known device file, so it cannot be fenced off; drop --fence on this node")]
     CannotFence(crate::inventory::GpuIndex),
     #[error(
-        "the broker cannot see this process, which is outside its pid namespace; run the broker on the host, \
-         or bind the lease to a stream or a time to live"
+        "the broker cannot see this process, which is on another node or outside its pid namespace; bind the \
+         lease to a stream or a time to live, or run the broker outside the container"
     )]
     InvisibleCaller,
     #[error("there is no process {0}; name one that is running")]
@@ -92,9 +92,13 @@ fn code_of(refusal: &Refusal) -> Code {
         TimedOut { .. } | PossibleDeadlock { .. } | RanksMissing { timeout_was_set: true, .. } => {
             Code::DeadlineExceeded
         }
-        RanksMissing { .. } | FellowLeft { .. } | FellowRefused(_) | ParentEnded | HolderEnded | Stopped => {
-            Code::Aborted
-        }
+        RanksMissing { .. }
+        | FellowLeft { .. }
+        | FellowRefused(_)
+        | FailedElsewhere(_)
+        | ParentEnded
+        | HolderEnded
+        | Stopped => Code::Aborted,
         RanksDisagree(_) | KeyInUse => Code::InvalidArgument,
         Withdrawn | Superseded => Code::Cancelled,
         NothingToReattach | UnknownLease(_) => Code::NotFound,

@@ -10,7 +10,7 @@ use super::{
     intake::Enclosing,
 };
 use crate::{
-    ledger::{LaunchKey, MAX_RANKS, Membership, Process, Uid},
+    ledger::{LaunchKey, MAX_RANKS, Membership, Process, Span, Uid},
     processes::{self, Snapshot},
     text,
 };
@@ -69,15 +69,16 @@ pub(super) fn identify(
     within_limit("the number of ranks on one node", size as usize, MAX_RANKS as usize)?;
 
     let id = claim.map(|claim| claim.id.clone()).unwrap_or_default();
+    let local_size = if local_size > 0 { local_size } else { size };
+    let span = claim.filter(|claim| claim.world_size > local_size).map(|claim| Span {
+        launch: Some(id.clone()).filter(|id| !id.is_empty()).or_else(|| control_port(ancestor?)),
+        local_size,
+        world_size: claim.world_size,
+    });
     let ancestor = ancestor.or_else(|| starter(caller.filter(|_| id.is_empty())?, rank));
-    let membership = Membership {
-        launch: LaunchKey { uid, ancestor, id },
-        launcher: name(launcher),
-        rank: rank.map(|rank| rank.value),
-        size,
-        spans_nodes: claim
-            .is_some_and(|claim| claim.world_size > if local_size > 0 { local_size } else { size }),
-    };
+    let launch = LaunchKey { uid, ancestor, id };
+    let membership =
+        Membership { launch, launcher: name(launcher), rank: rank.map(|rank| rank.value), size, span };
     Ok(Some(Identified { membership, launcher, offers_pmi: claim.is_some_and(|claim| claim.offers_pmi) }))
 }
 
@@ -133,6 +134,11 @@ fn is_launcher(process: &Snapshot, launcher: Launcher) -> bool {
         }
         Launcher::Unspecified => false,
     }
+}
+
+/// Hydra exports no id, but all of a launch's proxies report to one port of its `mpirun`.
+fn control_port(proxy: Process) -> Option<String> {
+    processes::command_line(proxy.pid).into_iter().skip_while(|word| word != "--control-port").nth(1)
 }
 
 /// A rank's own wrapper may be called something like `mpirun-wrap.sh`.

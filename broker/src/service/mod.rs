@@ -37,6 +37,7 @@ pub struct Service {
     source: Source,
     tag: BrokerTag,
     state_dir: PathBuf,
+    allocation_dir: Option<PathBuf>,
     next_call: AtomicU64,
     watchers: watch::Watchers,
     history_turn: tokio::sync::Mutex<()>,
@@ -45,13 +46,21 @@ pub struct Service {
 type Answer<T> = Result<Response<T>, Status>;
 
 impl Service {
-    pub fn new(owner: Owner, node: Arc<Node>, source: Source, tag: BrokerTag, state_dir: PathBuf) -> Self {
+    pub fn new(
+        owner: Owner,
+        node: Arc<Node>,
+        source: Source,
+        tag: BrokerTag,
+        state_dir: PathBuf,
+        allocation_dir: Option<PathBuf>,
+    ) -> Self {
         Self {
             owner,
             node,
             source,
             tag,
             state_dir,
+            allocation_dir,
             next_call: AtomicU64::new(0),
             watchers: Default::default(),
             history_turn: Default::default(),
@@ -82,7 +91,11 @@ impl Broker for Service {
     type WatchStream = BoxStream<v1::Event>;
 
     async fn acquire(&self, request: Request<v1::AcquireRequest>) -> Answer<Self::AcquireStream> {
-        let (peer, message) = open(request)?;
+        let (peer, mut message) = open(request)?;
+        if peer.is_remote {
+            // They describe another node.
+            (message.caller, message.launch) = (None, None);
+        }
         Ok(Response::new(Box::pin(acquire::start(self, peer, message).await?)))
     }
 

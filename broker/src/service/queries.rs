@@ -21,7 +21,11 @@ use crate::{
 
 pub(super) async fn status(service: &Service) -> Result<v1::Status, Rejection> {
     let simulated = service.simulated();
-    after_survey(service, move |ledger| view::status::status(ledger, clock::now(), simulated.clone())).await
+    let status =
+        after_survey(service, move |ledger| view::status::status(ledger, clock::now(), simulated.clone()))
+            .await?;
+    let allocation = service.allocation_dir.as_ref().map(|dir| dir.to_string_lossy().into_owned());
+    Ok(v1::Status { allocation: allocation.unwrap_or_default(), ..status })
 }
 
 /// As for a launch under `mpirun`.

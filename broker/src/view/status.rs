@@ -22,6 +22,8 @@ pub fn status(ledger: &Ledger, now: Moment, simulated: String) -> v1::Status {
         leases: ledger.leases().into_iter().map(|each| lease::lease(ledger, each)).collect(),
         waiters: waiters.iter().map(waiter).collect(),
         waiter_count: waiter_count as u32,
+        allocation: String::new(),
+        orders_launches: ledger.has_sequencer(),
     }
 }
 

@@ -25,8 +25,9 @@ const SILENCE_ALLOWED: Duration = Duration::from_secs(15);
 /// A connection that is made on first use, and again when it breaks. Clones share it.
 #[derive(Clone, Debug)]
 pub struct Client {
-    location: Location,
+    location: Option<Location>,
     stub: Stub,
+    is_patient: bool,
 }
 
 impl Client {
@@ -43,15 +44,25 @@ impl Client {
             let target = target.clone();
             async move { Ok::<_, ConnectError>(TokioIo::new(connect(target).await?)) }
         });
-        let channel = Endpoint::from_static("http://localhost")
-            .initial_connection_window_size(gpubroker_proto::CONNECTION_WINDOW)
-            .connect_with_connector_lazy(connector);
-        Ok(Self { location, stub: BrokerClient::new(channel).max_decoding_message_size(256 << 20) })
+        Ok(Self::over(endpoint().connect_with_connector_lazy(connector), Some(location)))
     }
 
-    /// Where its broker is.
-    pub fn location(&self) -> &Location {
-        &self.location
+    pub(crate) fn over(channel: Channel, location: Option<Location>) -> Self {
+        Self {
+            location,
+            stub: BrokerClient::new(channel).max_decoding_message_size(256 << 20),
+            is_patient: true,
+        }
+    }
+
+    /// A client that fails when its connection does, and does not wait for a restart.
+    pub fn impatient(self) -> Self {
+        Self { is_patient: false, ..self }
+    }
+
+    /// Where its broker is. `None` for another node's.
+    pub fn location(&self) -> Option<&Location> {
+        self.location.as_ref()
     }
 
     /// Waits for a lease. Dropping the future withdraws the request.
@@ -65,7 +76,7 @@ impl Client {
         request: Request,
         on_wait: impl FnMut(&v1::Waiting),
     ) -> Result<Lease, Error> {
-        let request = request.into_message(&self.location);
+        let request = request.into_message(self.location());
         let mut unclaimed = Unclaimed(Some((self.clone(), request.request_key.clone())));
         let outcome = self.await_grant(&request, on_wait).await;
         unclaimed.0 = None;
@@ -91,10 +102,16 @@ impl Client {
         let mut backoff = Backoff::default();
         loop {
             match call(self.stub.clone()).await.map_err(Error::from) {
-                Err(Error::Interrupted(_)) if backoff.wait().await => {}
+                Err(error) if self.may_pass(&error) && backoff.wait().await => {}
                 outcome => return outcome.map(Response::into_inner),
             }
         }
+    }
+
+    /// The local connector has already waited for its broker. Another node's has not.
+    fn may_pass(&self, error: &Error) -> bool {
+        self.is_patient
+            && matches!(error, Error::Interrupted(_) | Error::Connect(ConnectError::NoNode { .. }))
     }
 
     pub(crate) async fn release_request(&self, key: &str) -> Result<v1::ReleaseResponse, Error> {
@@ -126,11 +143,16 @@ impl Client {
                 }
             };
             match attempt.await {
-                Err(Error::Interrupted(_)) if backoff.wait().await => {}
+                Err(error) if self.may_pass(&error) && backoff.wait().await => {}
                 outcome => return outcome,
             }
         }
     }
+}
+
+pub(crate) fn endpoint() -> Endpoint {
+    Endpoint::from_static("http://localhost")
+        .initial_connection_window_size(gpubroker_proto::CONNECTION_WINDOW)
 }
 
 async fn within<T>(

@@ -33,6 +33,8 @@ pub enum ConnectError {
     NoBroker { socket: PathBuf, cause: String, remedy: &'static str },
     #[error("cannot run {} to start a broker ({cause}); install gpubroker beside this program or on PATH", program.display())]
     NoProgram { program: PathBuf, cause: String },
+    #[error("cannot reach the broker on {node:?} ({cause}); check that it runs, with the same --allocation")]
+    NoNode { node: String, cause: String },
     /// The broker's own words.
     #[error("{0}")]
     DidNotStart(String),

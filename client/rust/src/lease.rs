@@ -6,7 +6,7 @@ use gpubroker_proto::v1::{self, acquire_request::Holder};
 use tokio::task::JoinHandle;
 use tonic::Streaming;
 
-use crate::{Client, Error, bind_to, cpus_of, mark_process};
+use crate::{Client, Error, Location, bind_to, cpus_of, mark_process};
 
 /// GPUs that are the caller's. However it is bound, it also lasts while tasks run that were
 /// started through [`Self::apply_to`].
@@ -49,7 +49,8 @@ impl Lease {
 
     /// Gives a task the lease's environment, its mark and its CPU binding.
     pub fn apply_to<'a>(&self, task: &'a mut Command) -> &'a mut Command {
-        task.envs(self.client.location().environment()).envs(&self.grant.set_environment);
+        task.envs(self.client.location().into_iter().flat_map(Location::environment))
+            .envs(&self.grant.set_environment);
         for name in &self.grant.unset_environment {
             task.env_remove(name);
         }

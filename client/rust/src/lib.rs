@@ -18,6 +18,7 @@
 
 #![warn(missing_docs)]
 
+mod allocation;
 mod caller;
 mod client;
 mod connect;
@@ -27,6 +28,7 @@ mod location;
 mod request;
 mod task;
 
+pub use allocation::{Allocation, AllocationError, NodeEntry, files as allocation_files};
 pub use caller::{describe_caller, is_inherited};
 pub use client::{Client, Stub};
 pub use error::{ConnectError, Error};

@@ -76,9 +76,9 @@ impl Request {
         self.0.options.get_or_insert_default()
     }
 
-    pub(crate) fn into_message(self, location: &Location) -> v1::AcquireRequest {
+    pub(crate) fn into_message(self, location: Option<&Location>) -> v1::AcquireRequest {
         let mut message = self.0;
-        message.caller.get_or_insert_with(|| describe_caller(location));
+        message.caller = message.caller.or_else(|| location.map(describe_caller));
         if message.request_key.is_empty() {
             message.request_key = uuid::Uuid::new_v4().to_string();
         }

@@ -73,8 +73,8 @@ fn keep_leaves_a_real_binding_alone() {
 #[cfg_attr(not(have_tools), ignore = "needs MPI")]
 fn two_concurrent_one_rank_mpiruns_really_run_on_different_cores() {
     let machine = Machine::like("p4d");
-    let _launches = ["a", "b"]
-        .map(|tag| machine.holding(&format!("TMPDIR=$(mktemp -d) mpirun.openmpi -n 1 gpubroker-shim"), tag));
+    let _launches =
+        ["a", "b"].map(|tag| machine.holding("TMPDIR=$(mktemp -d) mpirun.openmpi -n 1 gpubroker-shim", tag));
     let cpus = ["a", "b"].map(|tag| {
         let seat = machine.seat(tag);
         assert_eq!(seat.get("AFFINITY"), seat.get("GPUBROKER_LEASE_CPUS"));

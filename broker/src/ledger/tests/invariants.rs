@@ -37,7 +37,12 @@ impl Ledger {
 
     pub fn check_is_empty(&self) {
         assert!(self.is_idle() && self.rounds.is_empty() && self.scopes.len() == 1);
-        assert!(self.requests.calls.is_empty() && self.watched.is_empty() && self.settling.is_empty());
+        assert!(
+            self.ordering.parts.is_empty()
+                && self.requests.calls.is_empty()
+                && self.watched.is_empty()
+                && self.settling.is_empty()
+        );
         assert_eq!(
             (self.requests.waiting.of(super::bench::UID), self.requests.seats.of(super::bench::UID)),
             (0, 0)

@@ -3,4 +3,5 @@
 mod bench;
 mod deadlines;
 mod invariants;
+mod many_nodes;
 mod simulation;

@@ -1,0 +1,56 @@
+//! A node's connection to the sequencer, made again whenever it is lost.
+
+use std::{error::Error, time::Duration};
+
+use gpubroker_client::Allocation;
+use gpubroker_proto::v1::sequencer_client::SequencerClient;
+use tokio::sync::mpsc;
+use tokio_stream::{StreamExt, wrappers::UnboundedReceiverStream};
+
+use super::wire;
+use crate::daemon::Owner;
+
+const FIRST_PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+
+pub(super) async fn maintain(allocation: Allocation, owner: Owner) {
+    let mut pause = FIRST_PAUSE;
+    loop {
+        let mut was_up = false;
+        let outcome = take_part(&allocation, &owner, &mut was_up).await;
+        let cause = outcome.err().map(|error| error.to_string());
+        if was_up {
+            tracing::warn!(cause, "lost the sequencer, so launches that span nodes get the bounded wait");
+            owner.tell(|core, now| core.set_sequencer(now, None));
+            pause = FIRST_PAUSE;
+        } else {
+            tracing::debug!(cause, "cannot reach the sequencer");
+        }
+        // Thousands of nodes must not all come back at once.
+        tokio::time::sleep(pause.mul_f64(0.5 + fastrand::f64())).await;
+        pause = (pause * 2).min(LONGEST_PAUSE);
+    }
+}
+
+async fn take_part(
+    allocation: &Allocation,
+    owner: &Owner,
+    was_up: &mut bool,
+) -> Result<(), Box<dyn Error + Send + Sync>> {
+    // A shared file system may hang, and the ledger runs on this thread.
+    let lookup = allocation.clone();
+    let name = tokio::task::spawn_blocking(move || lookup.sequencer()).await??;
+    let (sender, news) = mpsc::unbounded_channel();
+    let news = UnboundedReceiverStream::new(news).map(|(part, news)| wire::encode_news(part, news));
+    let mut decisions = SequencerClient::new(allocation.channel(&name)).join(news).await?.into_inner();
+
+    *was_up = true;
+    tracing::info!(sequencer = ?name, "launches that span nodes are ordered");
+    owner.tell(|core, now| core.set_sequencer(now, Some(sender)));
+    while let Some(message) = decisions.message().await? {
+        if let Some((part, decision)) = wire::decode_decision(message) {
+            owner.tell(move |core, now| core.ledger.decided(now, part, decision));
+        }
+    }
+    Ok(())
+}

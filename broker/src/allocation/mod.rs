@@ -1,0 +1,65 @@
+//! A broker's part in an allocation of many nodes: its credentials, its TCP port, and its link to
+//! the sequencer. The brokers find each other through a directory on a shared file system.
+
+mod directory;
+mod link;
+mod sequencing;
+mod wire;
+
+use std::{
+    io,
+    net::{IpAddr, Ipv4Addr},
+    path::PathBuf,
+};
+
+use gpubroker_client::{Allocation, AllocationError};
+pub use sequencing::Sequencing;
+use serde::{Deserialize, Serialize};
+use tokio::net::TcpListener;
+
+use crate::daemon::{Acceptor, Owner};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Membership {
+    pub dir: PathBuf,
+    /// `None`: every IPv4 address, and others connect by host name.
+    pub listen: Option<IpAddr>,
+    /// How many brokers the launcher started, if it said.
+    pub nodes: Option<u32>,
+    /// The batch system's id for the job, if there is one.
+    pub job: Option<String>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum JoinError {
+    #[error(transparent)]
+    Allocation(#[from] AllocationError),
+    #[error("cannot write to {}: {source}; name a directory on a shared file system that you can write to", dir.display())]
+    Directory { dir: PathBuf, source: io::Error },
+    #[error("{} belongs to job {owner}; give each allocation a new directory, such as one named after its job id", dir.display())]
+    AnotherJobs { dir: PathBuf, owner: String },
+    #[error("cannot make the allocation's credentials: {0}")]
+    Credentials(#[from] rcgen::Error),
+    #[error("cannot listen on {address}: {source}; give --listen one of this node's addresses")]
+    Listen { address: IpAddr, source: io::Error },
+}
+
+impl Membership {
+    /// Makes the directory and its credentials, unless another node already has.
+    pub fn prepare(&self) -> Result<Allocation, JoinError> {
+        directory::prepare(self)
+    }
+
+    /// Starts serving the other nodes, and keeps in touch with the sequencer from then on.
+    pub async fn join(&self, acceptor: &Acceptor, owner: Owner) -> Result<(), JoinError> {
+        let allocation = self.prepare()?;
+        let address = self.listen.unwrap_or(Ipv4Addr::UNSPECIFIED.into());
+        let failed = |source| JoinError::Listen { address, source };
+        let listener = TcpListener::bind((address, 0)).await.map_err(failed)?;
+        let port = listener.local_addr().map_err(failed)?.port();
+        acceptor.accept_tls_from(listener, allocation.server_tls()?);
+        directory::announce(self, port)?;
+        tokio::spawn(link::maintain(allocation, owner));
+        Ok(())
+    }
+}

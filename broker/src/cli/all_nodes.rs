@@ -1,0 +1,179 @@
+//! Commands for a whole allocation: `wait`, `status --all-nodes` and `stop --all-nodes`.
+
+use std::{path::PathBuf, sync::Arc, time::Duration};
+
+use gpubroker_client::{Allocation, Client, Location};
+use gpubroker_launcher_shim::{block_on, options};
+use gpubroker_proto::v1::{self, node_status::Outcome};
+use tokio::{
+    sync::Semaphore,
+    task::JoinSet,
+    time::{Instant, sleep, timeout},
+};
+
+use super::{CliError, print, status_view, table::Screen};
+use crate::{text, view::json};
+
+const ANSWER_WITHIN: Duration = Duration::from_secs(5);
+const ASKED_AT_ONCE: usize = 128;
+const LOOK_EVERY: Duration = Duration::from_millis(100);
+const NAMED_NODES: usize = 8;
+
+#[derive(clap::Args)]
+#[group(id = "nodes")]
+pub(super) struct Args {
+    /// Do this on every node of the allocation
+    #[arg(long)]
+    pub all_nodes: bool,
+    /// The allocation's directory [default: that of this node's broker]
+    #[arg(long, env = "GPUBROKER_ALLOCATION", value_name = "DIR")]
+    allocation: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+pub(super) struct WaitArgs {
+    /// The directory that was given to `serve --allocation`
+    #[arg(long, env = "GPUBROKER_ALLOCATION", value_name = "DIR")]
+    allocation: PathBuf,
+    /// How many nodes to wait for [default: as many as the launcher started brokers on]
+    #[arg(long, value_name = "N", value_parser = options::positive)]
+    nodes: Option<u32>,
+    /// Give up after this long
+    #[arg(long, value_name = "DURATION", default_value = "2m", value_parser = options::duration)]
+    timeout: Duration,
+}
+
+pub(super) fn status(args: &Args, location: Location, as_json: bool) -> Result<(), CliError> {
+    let answers = block_on(async {
+        let allocation = args.open(location).await?;
+        Ok::<_, CliError>(
+            ask_each(&allocation, allocation.nodes()?, async |client| client.status().await).await,
+        )
+    })??;
+    let silent = silent_nodes(&answers);
+    if as_json {
+        let node = |(name, answer): (String, Result<_, _>)| v1::NodeStatus {
+            name,
+            outcome: Some(answer.map_or_else(Outcome::Problem, Outcome::Status)),
+        };
+        print(&json::to_pretty(&v1::AllocationStatus { nodes: answers.into_iter().map(node).collect() }))?;
+    } else {
+        let screen = Screen::of_stdout();
+        let section = |(name, answer): &(String, Result<v1::Status, String>)| match answer {
+            Ok(status) if status.orders_launches => status_view::render(status, screen),
+            Ok(status) => {
+                status_view::render(status, screen)
+                    + &screen.paragraph("This node cannot reach the sequencer.")
+            }
+            Err(problem) => screen.paragraph(&format!("{name}: no answer: {problem}")),
+        };
+        print(&answers.iter().map(section).collect::<Vec<_>>().join("\n"))?;
+    }
+    silent
+}
+
+pub(super) fn stop(args: &Args, location: Location) -> Result<(), CliError> {
+    let stop = async |client: Client| {
+        client.call(|mut stub| async move { stub.stop(v1::StopRequest {}).await }).await
+    };
+    let answers = block_on(async {
+        let allocation = args.open(location).await?;
+        Ok::<_, CliError>(ask_each(&allocation, allocation.nodes()?, stop).await)
+    })??;
+    print(&format!(
+        "stopped {}\n",
+        text::count(answers.iter().filter(|(_, answer)| answer.is_ok()).count(), "broker")
+    ))?;
+    silent_nodes(&answers)
+}
+
+pub(super) fn wait(args: &WaitArgs) -> Result<(), CliError> {
+    block_on(async {
+        let (start, mut ready) = (Instant::now(), Vec::new());
+        loop {
+            let Err(obstacle) = look(args, &mut ready).await else { return Ok(()) };
+            if start.elapsed() >= args.timeout {
+                return Err(CliError::NotReady { waited: args.timeout, obstacle });
+            }
+            sleep(LOOK_EVERY).await;
+        }
+    })?
+}
+
+/// Asks the nodes that were not ready yet. The error says what is still missing.
+async fn look(args: &WaitArgs, ready: &mut Vec<String>) -> Result<(), String> {
+    let allocation = Allocation::open(&args.allocation).map_err(|error| error.to_string())?;
+    let mut pending = allocation.nodes().map_err(|error| error.to_string())?;
+    let announced = || pending.iter().find_map(|name| allocation.entry(name).ok()?.nodes);
+    let expected =
+        args.nodes.or_else(announced).ok_or("no broker has said how many nodes there are; pass --nodes")?
+            as usize;
+    pending.retain(|name| !ready.contains(name));
+
+    let mut problems = Vec::new();
+    for (name, answer) in ask_each(&allocation, pending, async |client| client.status().await).await {
+        match answer {
+            Ok(status) if status.orders_launches => ready.push(name),
+            Ok(_) => problems.push(format!("{} cannot reach the sequencer", text::plain(&name))),
+            Err(problem) => problems.push(problem),
+        }
+    }
+    if ready.len() >= expected {
+        return Ok(());
+    }
+    let names = text::abridge(ready.iter().map(|name| text::plain(name)), NAMED_NODES);
+    let rest = match problems.is_empty() {
+        true => "the others have not started; check that the directory is on a shared file system".to_owned(),
+        false => text::abridge(problems.into_iter(), 2),
+    };
+    Err(format!("{} of {expected} nodes are ready ({names}), and {rest}", ready.len()))
+}
+
+impl Args {
+    async fn open(&self, location: Location) -> Result<Allocation, CliError> {
+        let dir = match &self.allocation {
+            Some(dir) => dir.clone(),
+            None => Some(Client::at(location)?.status().await?.allocation)
+                .filter(|dir| !dir.is_empty())
+                .ok_or(CliError::NoAllocation)?
+                .into(),
+        };
+        Ok(Allocation::open(dir)?)
+    }
+}
+
+/// Each node's answer, or why there was none, in the order of `names`.
+async fn ask_each<T: Send + 'static, F>(
+    allocation: &Allocation,
+    names: Vec<String>,
+    ask: impl Fn(Client) -> F,
+) -> Vec<(String, Result<T, String>)>
+where
+    F: Future<Output = Result<T, gpubroker_client::Error>> + Send + 'static,
+{
+    let turns = Arc::new(Semaphore::new(ASKED_AT_ONCE));
+    let mut questions = JoinSet::new();
+    for (index, name) in names.into_iter().enumerate() {
+        let (question, turns) = (ask(allocation.client(&name).impatient()), Arc::clone(&turns));
+        questions.spawn(async move {
+            let _turn = turns.acquire().await;
+            let silent =
+                || format!("{} was silent for {} seconds", text::plain(&name), ANSWER_WITHIN.as_secs());
+            let answer = timeout(ANSWER_WITHIN, question)
+                .await
+                .map_or_else(|_| Err(silent()), |answer| answer.map_err(|error| error.to_string()));
+            (index, (name, answer))
+        });
+    }
+    let mut answers = questions.join_all().await;
+    answers.sort_by_key(|(index, _)| *index);
+    answers.into_iter().map(|(_, answer)| answer).collect()
+}
+
+fn silent_nodes<T>(answers: &[(String, Result<T, String>)]) -> Result<(), CliError> {
+    let names = text::abridge(
+        answers.iter().filter(|(_, answer)| answer.is_err()).map(|(name, _)| text::plain(name)),
+        NAMED_NODES,
+    );
+    if names.is_empty() { Ok(()) } else { Err(CliError::NoAnswer(names)) }
+}

@@ -1,0 +1,180 @@
+//! One order for an allocation's launches that span nodes. Pure, and it holds no GPU state.
+//!
+//! When a launch's local sizes add up to its world size, all its nodes are told that it has its
+//! turn. Each node hears of turns in the order that they were given, so the oldest launch is first
+//! on all its nodes and can always go on. Once every part fits, all are told to go.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use crate::ledger::Moment;
+
+/// How long a launch that is still being gathered is remembered. Its nodes have moved on by then.
+const REMEMBER_FOR: Duration = Duration::from_secs(180);
+
+/// One connection from a node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct NodeId(pub u64);
+
+/// A node's number for its part of a launch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct PartId(pub u64);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum News {
+    Gathered(Gathered),
+    Fits,
+    Failed(String),
+    GoesAlone,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Gathered {
+    pub launch: String,
+    pub local_size: u32,
+    pub world_size: u32,
+    /// False for a part without GPUs, which only counts towards the world size.
+    pub waits: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Decision {
+    Turn,
+    Go,
+    Abort(String),
+    GoAlone,
+}
+
+pub type Outbox = Vec<(NodeId, PartId, Decision)>;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Number(u64);
+
+#[derive(Default)]
+pub struct Sequencer {
+    launches: BTreeMap<Number, Launch>,
+    /// The launches that are still being gathered. A script may start several under one name.
+    open: BTreeSet<(String, Number)>,
+    parts: BTreeMap<(NodeId, PartId), Number>,
+    last: Number,
+}
+
+struct Launch {
+    name: String,
+    since: Moment,
+    ranks_missing: u32,
+    /// Each node that has reported, with its part while that waits.
+    nodes: BTreeMap<NodeId, Option<PartId>>,
+    not_fitting: BTreeSet<NodeId>,
+    /// What its late parts are told.
+    verdict: Option<Decision>,
+}
+
+impl Sequencer {
+    pub fn hear(&mut self, now: Moment, node: NodeId, part: PartId, news: News) -> Outbox {
+        let number = self.parts.get(&(node, part)).copied();
+        match (news, number) {
+            (News::Gathered(gathered), None) => self.gather(now, node, part, gathered),
+            (News::Fits, Some(number)) => {
+                let all_fit = self.launches.get_mut(&number).is_some_and(|launch| {
+                    launch.not_fitting.remove(&node);
+                    launch.not_fitting.is_empty() && launch.ranks_missing == 0
+                });
+                if all_fit { self.conclude(number, Decision::Go) } else { Outbox::new() }
+            }
+            (News::Failed(cause), Some(number)) => self.conclude(number, Decision::Abort(cause)),
+            (News::GoesAlone, Some(number)) => self.conclude(number, Decision::GoAlone),
+            // It crossed a decision on its way.
+            _ => Outbox::new(),
+        }
+    }
+
+    /// The node may still be running, and falls back to the bounded wait. So its launches must too.
+    pub fn node_lost(&mut self, node: NodeId) -> Outbox {
+        let own = self.parts.range((node, PartId(0))..=(node, PartId(u64::MAX)));
+        let numbers: Vec<Number> = own.map(|(_, number)| *number).collect();
+        numbers.into_iter().flat_map(|number| self.conclude(number, Decision::GoAlone)).collect()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.parts.is_empty()
+    }
+
+    fn gather(&mut self, now: Moment, node: NodeId, part: PartId, gathered: Gathered) -> Outbox {
+        let namesakes =
+            self.open.range((gathered.launch.clone(), Number(0))..=(gathered.launch.clone(), self.last));
+        let mut outbox = Outbox::new();
+        let number = match namesakes
+            .map(|(_, number)| *number)
+            .find(|number| !self.launches[number].nodes.contains_key(&node))
+        {
+            Some(number) => number,
+            None => {
+                outbox = self.forget_stale(now);
+                self.last.0 += 1;
+                self.open.insert((gathered.launch.clone(), self.last));
+                self.last
+            }
+        };
+        let launch = self.launches.entry(number).or_insert_with(|| Launch {
+            name: gathered.launch,
+            since: now,
+            ranks_missing: gathered.world_size,
+            nodes: BTreeMap::new(),
+            not_fitting: BTreeSet::new(),
+            verdict: None,
+        });
+        launch.ranks_missing = launch.ranks_missing.saturating_sub(gathered.local_size);
+        launch.nodes.insert(node, None);
+        match &launch.verdict {
+            _ if !gathered.waits => {}
+            Some(verdict) => outbox.push((node, part, verdict.clone())),
+            None => {
+                launch.nodes.insert(node, Some(part));
+                launch.not_fitting.insert(node);
+                self.parts.insert((node, part), number);
+            }
+        }
+        if launch.ranks_missing == 0 {
+            self.open.remove(&(launch.name.clone(), number));
+            outbox.extend(
+                launch.nodes.iter().filter_map(|(node, part)| Some((*node, (*part)?, Decision::Turn))),
+            );
+            if launch.not_fitting.is_empty() {
+                self.launches.remove(&number);
+            }
+        }
+        outbox
+    }
+
+    fn conclude(&mut self, number: Number, decision: Decision) -> Outbox {
+        let Some(launch) = self.launches.get_mut(&number) else { return Outbox::new() };
+        let waiting =
+            launch.nodes.iter_mut().filter_map(|(node, part)| Some((*node, part.take()?, decision.clone())));
+        let outbox: Outbox = waiting.collect();
+        for (node, part, _) in &outbox {
+            self.parts.remove(&(*node, *part));
+        }
+        launch.not_fitting.clear();
+        launch.verdict.get_or_insert(decision);
+        if launch.ranks_missing == 0 {
+            self.launches.remove(&number);
+        }
+        outbox
+    }
+
+    fn forget_stale(&mut self, now: Moment) -> Outbox {
+        let is_stale =
+            |(_, number): &&(String, Number)| now.since(self.launches[number].since) > REMEMBER_FOR;
+        let stale: Vec<(String, Number)> = self.open.iter().filter(is_stale).cloned().collect();
+        let mut outbox = Outbox::new();
+        for entry in stale {
+            outbox.extend(self.conclude(entry.1, Decision::GoAlone));
+            self.launches.remove(&entry.1);
+            self.open.remove(&entry);
+        }
+        outbox
+    }
+}

@@ -1,0 +1,185 @@
+//! The brokers of an allocation's other nodes, over mutual TLS.
+
+use std::{
+    fs, io,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use hyper_util::rt::TokioIo;
+use serde::{Deserialize, Serialize};
+use tokio::net::TcpStream;
+use tokio_rustls::{
+    TlsConnector,
+    client::TlsStream,
+    rustls::{
+        self, ClientConfig, RootCertStore, ServerConfig,
+        pki_types::{CertificateDer, PrivateKeyDer, ServerName, pem::PemObject},
+        server::WebPkiClientVerifier,
+    },
+};
+use tonic::transport::Channel;
+
+use crate::{Client, ConnectError, client::endpoint};
+
+/// The names in an allocation's directory.
+#[allow(missing_docs)]
+pub mod files {
+    /// Holds the three PEM files, and only its owner can read it.
+    pub const CREDENTIALS: &str = "credentials";
+    pub const AUTHORITY: &str = "ca.pem";
+    pub const CERTIFICATE: &str = "cert.pem";
+    pub const KEY: &str = "key.pem";
+    /// Holds a [`crate::NodeEntry`] as JSON under each node's name.
+    pub const NODES: &str = "nodes";
+    /// A link whose target is a node's name.
+    pub const SEQUENCER: &str = "sequencer";
+    /// The name in the certificate, whichever node shows it.
+    pub const TLS_NAME: &str = "gpubroker";
+}
+
+const CONNECT_WITHIN: Duration = Duration::from_secs(4);
+const PING_EVERY: Duration = Duration::from_secs(5);
+
+/// The directory that was given to `gpubroker serve --allocation`.
+#[derive(Clone, Debug)]
+pub struct Allocation {
+    dir: PathBuf,
+    tls: Arc<ClientConfig>,
+}
+
+/// Where a node's broker listens.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct NodeEntry {
+    /// A name or an address.
+    pub host: String,
+    /// It changes when the broker restarts.
+    pub port: u16,
+    /// How many nodes the allocation has, if the launcher said.
+    pub nodes: Option<u32>,
+}
+
+/// The directory cannot be used.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("cannot use {}: {cause}; name the directory that was given to `gpubroker serve --allocation`", path.display())]
+pub struct AllocationError {
+    path: PathBuf,
+    cause: String,
+}
+
+struct Credentials {
+    authority: Arc<RootCertStore>,
+    chain: Vec<CertificateDer<'static>>,
+    key: PrivateKeyDer<'static>,
+}
+
+impl Allocation {
+    /// Reads its credentials, which must be the user's own and private.
+    pub fn open(dir: impl AsRef<Path>) -> Result<Self, AllocationError> {
+        let dir = std::path::absolute(&dir).map_err(at(dir.as_ref()))?;
+        let Credentials { authority, chain, key } = Credentials::read(&dir)?;
+        let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
+        let mut tls = builder
+            .and_then(|builder| builder.with_root_certificates(authority).with_client_auth_cert(chain, key))
+            .map_err(at(&dir))?;
+        tls.alpn_protocols = vec![b"h2".to_vec()];
+        Ok(Self { dir, tls: Arc::new(tls) })
+    }
+
+    /// The names of the nodes whose brokers have started, sorted.
+    pub fn nodes(&self) -> Result<Vec<String>, AllocationError> {
+        let folder = self.dir.join(files::NODES);
+        let entries = fs::read_dir(&folder).map_err(at(&folder))?;
+        let mut names: Vec<String> =
+            entries.filter_map(|entry| entry.ok()?.file_name().into_string().ok()).collect();
+        names.sort();
+        Ok(names)
+    }
+
+    /// A client for one node. Its leases are bound to a stream or a time to live, never to a pid.
+    pub fn client(&self, node: &str) -> Client {
+        Client::over(self.channel(node), None)
+    }
+
+    /// What one node wrote about itself.
+    pub fn entry(&self, node: &str) -> Result<NodeEntry, AllocationError> {
+        let path = self.dir.join(files::NODES).join(node);
+        serde_json::from_slice(&fs::read(&path).map_err(at(&path))?).map_err(at(&path))
+    }
+
+    /// The name of the node that orders launches.
+    pub fn sequencer(&self) -> Result<String, AllocationError> {
+        let path = self.dir.join(files::SEQUENCER);
+        Ok(fs::read_link(&path).map_err(at(&path))?.to_string_lossy().into_owned())
+    }
+
+    /// A connection that is made on first use, and that notices a silent peer.
+    pub fn channel(&self, node: &str) -> Channel {
+        let (allocation, node) = (self.clone(), node.to_owned());
+        let connector = tower::service_fn(move |_| {
+            let (allocation, node) = (allocation.clone(), node.clone());
+            async move {
+                let outcome = tokio::time::timeout(CONNECT_WITHIN, allocation.connect(node.clone())).await;
+                let stream = outcome.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()));
+                stream
+                    .map(TokioIo::new)
+                    .map_err(|error| ConnectError::NoNode { node, cause: error.to_string() })
+            }
+        });
+        endpoint()
+            .http2_keep_alive_interval(PING_EVERY)
+            .keep_alive_timeout(PING_EVERY)
+            .connect_with_connector_lazy(connector)
+    }
+
+    /// For a broker: accepts only clients with this allocation's certificate.
+    pub fn server_tls(&self) -> Result<Arc<ServerConfig>, AllocationError> {
+        let Credentials { authority, chain, key } = Credentials::read(&self.dir)?;
+        let verifier = WebPkiClientVerifier::builder_with_provider(authority, provider())
+            .build()
+            .map_err(at(&self.dir))?;
+        let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
+        let mut tls = builder
+            .and_then(|builder| builder.with_client_cert_verifier(verifier).with_single_cert(chain, key))
+            .map_err(at(&self.dir))?;
+        tls.alpn_protocols = vec![b"h2".to_vec()];
+        Ok(Arc::new(tls))
+    }
+
+    async fn connect(self, node: String) -> io::Result<TlsStream<TcpStream>> {
+        let connector = TlsConnector::from(Arc::clone(&self.tls));
+        // Read afresh, since a restarted broker has a new port.
+        let entry = tokio::task::spawn_blocking(move || self.entry(&node))
+            .await?
+            .map_err(|error| io::Error::other(error.cause))?;
+        let stream = TcpStream::connect((entry.host, entry.port)).await?;
+        stream.set_nodelay(true)?;
+        connector.connect(ServerName::try_from(files::TLS_NAME).map_err(io::Error::other)?, stream).await
+    }
+}
+
+impl Credentials {
+    fn read(dir: &Path) -> Result<Self, AllocationError> {
+        let folder = dir.join(files::CREDENTIALS);
+        let metadata = fs::metadata(&folder).map_err(at(&folder))?;
+        if metadata.uid() != rustix::process::geteuid().as_raw() || metadata.mode() & 0o077 != 0 {
+            return Err(at(&folder)("it must be yours, and closed to other users"));
+        }
+        let certificate = |name| CertificateDer::from_pem_file(folder.join(name)).map_err(at(&folder));
+        let mut authority = RootCertStore::empty();
+        authority.add(certificate(files::AUTHORITY)?).map_err(at(&folder))?;
+        let key = PrivateKeyDer::from_pem_file(folder.join(files::KEY)).map_err(at(&folder))?;
+        Ok(Self { authority: Arc::new(authority), chain: vec![certificate(files::CERTIFICATE)?], key })
+    }
+}
+
+#[allow(deprecated, reason = "the post-quantum provider is a large C build, and these keys last for one job")]
+fn provider() -> Arc<rustls::crypto::CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
+fn at<E: ToString>(path: &Path) -> impl FnOnce(E) -> AllocationError + '_ {
+    |error| AllocationError { path: path.to_owned(), cause: error.to_string() }
+}

@@ -1,0 +1,92 @@
+//! A node that refuses its part, a sequencer that dies, and a network that breaks.
+
+use super::*;
+
+/// A launch runs on both nodes, and a second waits behind it.
+fn one_runs_and_one_waits(cluster: &Cluster, nodes: [usize; 2]) -> (impl Drop + use<>, [Job; 2]) {
+    let gate = cluster.gate("first");
+    let first = cluster.launch(MPICH, nodes, "gpubroker-shim occupy hold first");
+    cluster.seats("first", 6);
+    let second = cluster.launch(MPICH, nodes, "gpubroker-shim occupy hold second");
+    for node in nodes {
+        cluster.node_when(node, "an ordered waiter", |status| {
+            status.waiters.iter().any(|waiter| waiter.reason.contains("needs 3 GPUs"))
+        });
+    }
+    (gate, [first, second])
+}
+
+#[test]
+#[cfg_attr(not(all(have_tools, have_root)), ignore = "needs MPI and root")]
+fn when_one_node_refuses_its_part_the_others_let_theirs_go() {
+    let cluster = Cluster::new(2);
+    cluster.write(
+        "picky",
+        "#!/bin/sh\n[ $(hostname) = node2 ] && options=$1\nexec gpubroker-shim $options hold never\n",
+    );
+    let _gate = cluster.gate("local");
+    let _local = cluster.on(2, "gpubroker run --gpus 2 hold local");
+    cluster.seat("local");
+    for (options, cause) in
+        [("--gpus=2", "only 4 can be had"), ("--from=9", "no GPU \"9\""), ("--timeout=0", "gave up")]
+    {
+        let outcome = cluster
+            .launch(
+                &format!("{MPICH} -disable-auto-cleanup -hosts node1:3,node2:3 -n 6 ./picky {options} #"),
+                [1, 2],
+                "",
+            )
+            .finish();
+        let told = outcome
+            .stderr
+            .lines()
+            .filter(|line| line.contains("failed on another node: node2: ") && line.contains(cause));
+        assert_eq!(told.count(), 3, "{outcome:#?}");
+    }
+    assert!(cluster.seats_so_far("never").is_empty());
+    cluster.node_when(1, "nothing held", |status| status.leases.is_empty() && status.waiter_count == 0);
+}
+
+#[test]
+#[cfg_attr(not(all(have_tools, have_root)), ignore = "needs MPI and root")]
+fn work_goes_on_when_the_sequencer_is_killed_and_order_returns_with_it() {
+    let cluster = Cluster::new(3);
+    let (gate, launches) = one_runs_and_one_waits(&cluster, [2, 3]);
+    let sequencer = cluster.node_when(1, "a broker", |_| true).broker_pid;
+    cluster.on(1, &format!("kill -9 {sequencer}")).finish().ok();
+    cluster.node_when(2, "the loss", |status| !status.orders_launches);
+    cluster.on(2, "gpubroker run --timeout 0 occupy true").finish().ok();
+    cluster.on(2, "gpubroker status --all-nodes").finish().fails(125, &["no answer from node1;"]);
+
+    drop(gate);
+    launches.into_iter().for_each(|launch| _ = launch.finish().ok());
+    // The next client on its node starts it again.
+    cluster.on(1, "gpubroker run true && gpubroker wait --allocation shared --nodes 3").finish().ok();
+    cluster.all_become_idle();
+}
+
+#[test]
+#[cfg_attr(not(all(have_tools, have_root)), ignore = "needs MPI and root")]
+fn a_node_that_is_cut_off_falls_back_and_nobody_hangs() {
+    let cluster = Cluster::new(2);
+    let gate = cluster.gate("local");
+    let _local = cluster.on(2, "gpubroker run --gpus 2 occupy hold local");
+    cluster.seat("local");
+    let launch = cluster.launch(MPICH, [1, 2], "gpubroker-shim occupy hold rank");
+    cluster.node_when(1, "a part that fits", |status| {
+        status.waiters.iter().any(|waiter| waiter.reason.contains("does not fit yet"))
+    });
+
+    cluster.run("on-node switch ip link set node2 nomaster").ok();
+    let table = cluster.on(1, "gpubroker status --all-nodes").finish();
+    assert!(table.fails(125, &["no answer from node2"]).stdout.contains("node2: no answer"), "{table:?}");
+    cluster.seats("rank", 3);
+    cluster.node_when(2, "the loss", |status| !status.orders_launches);
+    drop(gate);
+    cluster.seats("rank", 6);
+
+    cluster.run("on-node switch ip link set node2 master switch").ok();
+    launch.finish().ok();
+    cluster.node_when(2, "the sequencer's return", |status| status.orders_launches);
+    cluster.all_become_idle();
+}
