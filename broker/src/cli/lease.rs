@@ -1,10 +1,15 @@
 //! `gpubroker acquire`, `renew` and `release`: leases for a shell.
 
-use std::time::Duration;
+use std::{
+    env,
+    io::{self, IsTerminal},
+    time::Duration,
+};
 
+use clap::CommandFactory;
 use gpubroker_client::{Location, cpus_of, mark_process};
 use gpubroker_launcher_shim::{
-    block_on,
+    Failure, block_on,
     options::{self, SeatArgs},
 };
 use gpubroker_proto::v1::{self, acquire_request::Holder, release_request::Target};
@@ -50,6 +55,19 @@ pub(super) struct ReleaseArgs {
 }
 
 pub(super) fn acquire(args: &AcquireArgs, location: Location) -> Result<(), CliError> {
+    if !is_for_eval() {
+        return print(&take_lease(args, location)?);
+    }
+    // If we are killed while we wait, this is all that the shell gets. Otherwise the rest of the line
+    // moves it into a subshell, where it does nothing.
+    print(&failing_command(Failure::EXIT_CODE))?;
+    let commands = take_lease(args, location);
+    print(&format!(" | : || :\n{}", commands.as_deref().unwrap_or_default()))?;
+    commands.map(drop)
+}
+
+/// Returns the grant as the user asked to have it.
+fn take_lease(args: &AcquireArgs, location: Location) -> Result<String, CliError> {
     let mut request = args.seat.request()?;
     request.holder = args
         .pid
@@ -67,26 +85,44 @@ pub(super) fn acquire(args: &AcquireArgs, location: Location) -> Result<(), CliE
         }
         cpus_of(grant).map(|cpus| rustix::thread::sched_setaffinity(Some(pid), &cpus));
     }
-    if args.json {
-        return print(&json::to_pretty(grant));
-    }
+    Ok(if args.json { json::to_pretty(grant) } else { shell_commands(grant, &location) })
+}
+
+fn shell_commands(grant: &v1::Grant, location: &Location) -> String {
+    // Names can be inherited too, and no quoting stops bash from running the one in `unset 'a[$(b)]'`.
+    let is_identifier = |name: &str| {
+        name.starts_with(|first: char| !first.is_ascii_digit())
+            && name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_')
+    };
     let quoted = |value: &str| shlex::try_quote(&value.replace('\0', "")).unwrap_or_default().into_owned();
     let whereabouts = location.environment().map(|(name, value)| (name, value.to_string_lossy()));
     let sets = whereabouts
         .chain(grant.set_environment.iter().map(|(name, value)| (name.as_str(), value.into())))
-        .map(|(name, value)| format!("export {}={}\n", quoted(name), quoted(&value)));
-    let unsets = grant.unset_environment.iter().map(|name| format!("unset {}\n", quoted(name)));
-    print(&sets.chain(unsets).collect::<String>())
+        .filter(|(name, _)| is_identifier(name))
+        .map(|(name, value)| format!("export {name}={}\n", quoted(&value)));
+    let unsets = grant.unset_environment.iter().filter(|name| is_identifier(name));
+    sets.chain(unsets.map(|name| format!("unset {name}\n"))).collect()
 }
 
-/// `eval` drops our exit status, and a script must not go on without its GPUs. An interactive
-/// shell only gets the status.
+/// `eval` drops our exit status, and a script must not go on without its GPUs.
 pub(super) fn fail_the_shell(code: u8) {
-    let is_for_eval = !std::io::IsTerminal::is_terminal(&std::io::stdout())
-        && !std::env::args_os().any(|word| word == "--json");
-    if is_for_eval {
-        print(&format!("case $- in *i*) (exit {code}) ;; *) exit {code} ;; esac\n")).ok();
+    if is_for_eval() {
+        print(&format!("{}\n", failing_command(code))).ok();
     }
+}
+
+/// An interactive shell only gets the status.
+fn failing_command(code: u8) -> String {
+    format!("case $- in *i*) (exit {code}) ;; *) exit {code} ;; esac")
+}
+
+/// It reads the raw arguments, because they may be what failed to parse.
+fn is_for_eval() -> bool {
+    let cli = super::Cli::command();
+    let subcommand = env::args_os().skip(1).find(|word| cli.find_subcommand(word).is_some());
+    subcommand.is_some_and(|word| word == "acquire")
+        && !io::stdout().is_terminal()
+        && !env::args_os().any(|word| word == "--json")
 }
 
 pub(super) fn renew(args: RenewArgs, location: Location) -> Result<(), CliError> {

@@ -81,7 +81,7 @@ pub fn main() -> u8 {
         Ok(cli) => dispatch(cli.command, cli.broker.location(), sigpipe).map_or_else(report, |()| 0),
         Err(code) => code,
     };
-    if code != 0 && std::env::args_os().skip(1).take(1).any(|word| word == "acquire") {
+    if code != 0 {
         lease::fail_the_shell(code);
     }
     io::stdout().flush().ok();
