@@ -1,0 +1,116 @@
+"""The calls that take no lease."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from datetime import timedelta
+from typing import TypeVar
+
+import grpc
+from google.protobuf.message import Message
+
+from ._channel import SERVICE, connected
+from ._connect import Backoff
+from ._errors import Interrupted, TimedOut, from_rpc, silence
+from ._location import Location
+from ._values import Time, duration
+from .v1 import broker_pb2 as pb
+from .v1 import lease_pb2
+from .v1.status_pb2 import Event, Status
+
+_Response = TypeVar("_Response", bound=Message)
+
+SILENCE_SECONDS = 15
+"""How long the broker may take over an answer that is due."""
+
+
+def status(*, broker: Location | None = None) -> Status:
+    """Who holds each GPU, who waits and why."""
+    return call(broker, "GetStatus", pb.GetStatusRequest(), Status)
+
+
+def leases(*, broker: Location | None = None) -> list[lease_pb2.Lease]:
+    """The live leases, oldest first."""
+    return list(call(broker, "ListLeases", pb.ListLeasesRequest(), pb.ListLeasesResponse).leases)
+
+
+def renew(lease_id: str, ttl: Time | None = None, *, broker: Location | None = None) -> timedelta:
+    """Restarts a lease's clock, and returns how long it now has. `ttl` defaults to the last one."""
+    request = pb.RenewRequest(lease_id=lease_id, time_to_live=duration("ttl", ttl))
+    return call(broker, "Renew", request, pb.RenewResponse).time_to_live.ToTimedelta()
+
+
+def release(lease_id: str, *, force: bool = False, broker: Location | None = None) -> list[lease_pb2.Process]:
+    """Lets go of a lease, and returns the processes that still keep it. `force` ends it despite them."""
+    request = pb.ReleaseRequest(lease_id=lease_id, force=force)
+    return list(call(broker, "Release", request, pb.ReleaseResponse).remaining)
+
+
+def watch(*, broker: Location | None = None) -> Watch:
+    """Events from now on."""
+    return Watch(broker or Location.find())
+
+
+class Watch(Iterator[Event]):
+    """An iterator of events, which raises `Unreachable` if the broker restarts. Close it, or use `with`."""
+
+    def __init__(self, location: Location) -> None:
+        backoff = Backoff()
+        while True:
+            try:
+                return self._subscribe(location)
+            except Interrupted:
+                if not backoff.wait():
+                    raise
+
+    def _subscribe(self, location: Location) -> None:
+        with ExitStack() as cleanup:
+            method = cleanup.enter_context(connected(location)).unary_stream(
+                f"{SERVICE}/Watch", pb.WatchRequest.SerializeToString, Event.FromString
+            )
+            self._events = method(pb.WatchRequest())
+            cleanup.callback(self._events.cancel)
+            # The broker sends its headers once it has subscribed us.
+            self._events.initial_metadata()
+            if not self._events.is_active():
+                next(self._events, None)
+            self._is_closed = False
+            self._cleanup = cleanup.pop_all()
+
+    def __next__(self) -> Event:
+        try:
+            return next(self._events)
+        except grpc.RpcError as error:
+            if self._is_closed:
+                raise StopIteration from None
+            self.close()
+            raise from_rpc(error) from None
+
+    def close(self) -> None:
+        """Ends the iteration, also from another thread."""
+        self._is_closed = True
+        self._cleanup.pop_all().close()
+
+    def __enter__(self) -> Watch:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def call(broker: Location | None, name: str, request: Message, response: type[_Response]) -> _Response:
+    """Makes a call, again if the connection breaks under it."""
+    location, backoff = broker or Location.find(), Backoff()
+    while True:
+        try:
+            with connected(location) as channel:
+                method = channel.unary_unary(
+                    f"{SERVICE}/{name}", type(request).SerializeToString, response.FromString
+                )
+                return method(request, timeout=SILENCE_SECONDS)
+        except TimedOut:
+            raise silence(SILENCE_SECONDS) from None
+        except Interrupted:
+            if not backoff.wait():
+                raise

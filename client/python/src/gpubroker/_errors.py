@@ -1,0 +1,72 @@
+"""What can go wrong. Each message gives the cause and the remedy."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+# `_fork` needs this module before it lets gRPC be imported.
+if TYPE_CHECKING:
+    import grpc
+
+
+class Error(Exception):
+    """The base of this package's exceptions."""
+
+
+class Unreachable(Error, ConnectionError):
+    """The broker could not be found, started or reached."""
+
+
+class Interrupted(Unreachable):
+    """The connection broke, and asking again may work."""
+
+
+class InvalidRequest(Error, ValueError):
+    """An option is malformed, or names an unknown GPU."""
+
+
+class Unsatisfiable(Error):
+    """The request could never fit this node, or the lease has no time to live to renew."""
+
+
+class TimedOut(Error, TimeoutError):
+    """The wait ran out."""
+
+
+class Aborted(Error):
+    """The request was withdrawn or taken over, its holder ended, or the broker was stopped."""
+
+
+class NotFound(Error, LookupError):
+    """There is no such lease or process."""
+
+
+class PermissionDenied(Error):
+    """The lease or process is another user's."""
+
+
+class LimitReached(Error):
+    """The call is past one of the broker's limits, or the broker cannot write its store."""
+
+
+_BY_CODE: dict[str, type[Error]] = {
+    "INVALID_ARGUMENT": InvalidRequest,
+    "FAILED_PRECONDITION": Unsatisfiable,
+    "DEADLINE_EXCEEDED": TimedOut,
+    "ABORTED": Aborted,
+    "CANCELLED": Aborted,
+    "NOT_FOUND": NotFound,
+    "PERMISSION_DENIED": PermissionDenied,
+    "RESOURCE_EXHAUSTED": LimitReached,
+    "OUT_OF_RANGE": LimitReached,
+}
+
+
+def from_rpc(error: grpc.RpcError) -> Error:
+    if error.code().name == "UNAVAILABLE":
+        return Interrupted(f"the connection to the broker broke ({error.details()}); see its log")
+    return _BY_CODE.get(error.code().name, Error)(error.details())
+
+
+def silence(seconds: float) -> TimedOut:
+    return TimedOut(f"the broker has not answered for {seconds:.0f} seconds; it may be stopped or hung")

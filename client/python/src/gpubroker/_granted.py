@@ -1,0 +1,53 @@
+"""What a lease gives to tasks."""
+
+from __future__ import annotations
+
+import os
+import resource
+from contextlib import suppress
+
+from ._claim import Claim
+from .v1.broker_pb2 import Grant
+
+# Python's `resource` has no name for it.
+_RLIMIT_LOCKS = 10
+
+
+class Granted:
+    """GPUs that are the caller's. They stay so while any task runs that was started with `env`."""
+
+    def __init__(self, claim: Claim, grant: Grant) -> None:
+        self._claim = claim
+        self.grant = grant
+        """Everything that the broker said."""
+
+    @property
+    def id(self) -> str:
+        """The id that `gpubroker status` shows."""
+        return self.grant.lease_id
+
+    @property
+    def gpus(self) -> list[int]:
+        """The node indices of its GPUs."""
+        return [gpu.index for gpu in self.grant.seat.gpus]
+
+    @property
+    def env(self) -> dict[str, str]:
+        """A task's whole environment: a copy of `os.environ` with the lease's changes."""
+        environment = os.environ.copy()
+        self._claim.location.lead_here(environment)
+        environment.update(self.grant.set_environment)
+        for name in self.grant.unset_environment:
+            environment.pop(name, None)
+        return environment
+
+    def enter_task(self) -> None:
+        """For `preexec_fn`. Binds the task to its CPUs, and marks it in a way that outlasts `env -i`."""
+        # If a hard limit is in the way, the mark in the environment still serves.
+        with suppress(ValueError):
+            resource.setrlimit(_RLIMIT_LOCKS, (self.grant.mark, resource.getrlimit(_RLIMIT_LOCKS)[1]))
+        if self.grant.bind_cpus:
+            os.sched_setaffinity(0, self.grant.bind_cpus)
+
+    def __repr__(self) -> str:
+        return f"<Lease {self.id} of GPUs {self.gpus}>"

@@ -1,0 +1,1 @@
+"""The messages of `gpubroker.v1`. `client/python/generate-messages` writes these modules."""

@@ -1,0 +1,99 @@
+from google.protobuf import timestamp_pb2 as _timestamp_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class SeatState(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    SEAT_STATE_UNSPECIFIED: _ClassVar[SeatState]
+    SEAT_STATE_HELD_BY_PROCESS: _ClassVar[SeatState]
+    SEAT_STATE_HELD_BY_STREAM: _ClassVar[SeatState]
+    SEAT_STATE_HELD_BY_TIME_TO_LIVE: _ClassVar[SeatState]
+    SEAT_STATE_HELD_BY_DESCENDANTS: _ClassVar[SeatState]
+    SEAT_STATE_ENDING: _ClassVar[SeatState]
+    SEAT_STATE_ENDED: _ClassVar[SeatState]
+SEAT_STATE_UNSPECIFIED: SeatState
+SEAT_STATE_HELD_BY_PROCESS: SeatState
+SEAT_STATE_HELD_BY_STREAM: SeatState
+SEAT_STATE_HELD_BY_TIME_TO_LIVE: SeatState
+SEAT_STATE_HELD_BY_DESCENDANTS: SeatState
+SEAT_STATE_ENDING: SeatState
+SEAT_STATE_ENDED: SeatState
+
+class Lease(_message.Message):
+    __slots__ = ("id", "name", "uid", "launcher", "parent_lease_id", "seats", "requested_at", "granted_at", "ended_at")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    UID_FIELD_NUMBER: _ClassVar[int]
+    LAUNCHER_FIELD_NUMBER: _ClassVar[int]
+    PARENT_LEASE_ID_FIELD_NUMBER: _ClassVar[int]
+    SEATS_FIELD_NUMBER: _ClassVar[int]
+    REQUESTED_AT_FIELD_NUMBER: _ClassVar[int]
+    GRANTED_AT_FIELD_NUMBER: _ClassVar[int]
+    ENDED_AT_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    name: str
+    uid: int
+    launcher: str
+    parent_lease_id: str
+    seats: _containers.RepeatedCompositeFieldContainer[Seat]
+    requested_at: _timestamp_pb2.Timestamp
+    granted_at: _timestamp_pb2.Timestamp
+    ended_at: _timestamp_pb2.Timestamp
+    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., uid: _Optional[int] = ..., launcher: _Optional[str] = ..., parent_lease_id: _Optional[str] = ..., seats: _Optional[_Iterable[_Union[Seat, _Mapping]]] = ..., requested_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., granted_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., ended_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
+
+class Seat(_message.Message):
+    __slots__ = ("rank", "gpus", "nics", "cpus", "state", "processes")
+    RANK_FIELD_NUMBER: _ClassVar[int]
+    GPUS_FIELD_NUMBER: _ClassVar[int]
+    NICS_FIELD_NUMBER: _ClassVar[int]
+    CPUS_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    PROCESSES_FIELD_NUMBER: _ClassVar[int]
+    rank: int
+    gpus: _containers.RepeatedCompositeFieldContainer[SeatGpu]
+    nics: _containers.RepeatedCompositeFieldContainer[SeatNic]
+    cpus: str
+    state: SeatState
+    processes: _containers.RepeatedCompositeFieldContainer[Process]
+    def __init__(self, rank: _Optional[int] = ..., gpus: _Optional[_Iterable[_Union[SeatGpu, _Mapping]]] = ..., nics: _Optional[_Iterable[_Union[SeatNic, _Mapping]]] = ..., cpus: _Optional[str] = ..., state: _Optional[_Union[SeatState, str]] = ..., processes: _Optional[_Iterable[_Union[Process, _Mapping]]] = ...) -> None: ...
+
+class SeatGpu(_message.Message):
+    __slots__ = ("index", "bus_id", "uuid", "tile", "share")
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    BUS_ID_FIELD_NUMBER: _ClassVar[int]
+    UUID_FIELD_NUMBER: _ClassVar[int]
+    TILE_FIELD_NUMBER: _ClassVar[int]
+    SHARE_FIELD_NUMBER: _ClassVar[int]
+    index: int
+    bus_id: str
+    uuid: str
+    tile: int
+    share: float
+    def __init__(self, index: _Optional[int] = ..., bus_id: _Optional[str] = ..., uuid: _Optional[str] = ..., tile: _Optional[int] = ..., share: _Optional[float] = ...) -> None: ...
+
+class SeatNic(_message.Message):
+    __slots__ = ("name", "bus_id")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    BUS_ID_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    bus_id: str
+    def __init__(self, name: _Optional[str] = ..., bus_id: _Optional[str] = ...) -> None: ...
+
+class Process(_message.Message):
+    __slots__ = ("pid", "name")
+    PID_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    pid: int
+    name: str
+    def __init__(self, pid: _Optional[int] = ..., name: _Optional[str] = ...) -> None: ...
+
+class History(_message.Message):
+    __slots__ = ("leases",)
+    LEASES_FIELD_NUMBER: _ClassVar[int]
+    leases: _containers.RepeatedCompositeFieldContainer[Lease]
+    def __init__(self, leases: _Optional[_Iterable[_Union[Lease, _Mapping]]] = ...) -> None: ...

@@ -1,0 +1,186 @@
+from google.protobuf import duration_pb2 as _duration_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Visibility(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    VISIBILITY_UNSPECIFIED: _ClassVar[Visibility]
+    VISIBILITY_OWN: _ClassVar[Visibility]
+    VISIBILITY_OWN_FIRST: _ClassVar[Visibility]
+    VISIBILITY_LAUNCH: _ClassVar[Visibility]
+
+class Bind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    BIND_UNSPECIFIED: _ClassVar[Bind]
+    BIND_CORES: _ClassVar[Bind]
+    BIND_KEEP: _ClassVar[Bind]
+    BIND_NONE: _ClassVar[Bind]
+
+class NicMode(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    NIC_MODE_UNSPECIFIED: _ClassVar[NicMode]
+    NIC_MODE_MPI: _ClassVar[NicMode]
+    NIC_MODE_FABRIC: _ClassVar[NicMode]
+    NIC_MODE_REPORT: _ClassVar[NicMode]
+
+class Launcher(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    LAUNCHER_UNSPECIFIED: _ClassVar[Launcher]
+    LAUNCHER_TORCHRUN: _ClassVar[Launcher]
+    LAUNCHER_OPEN_MPI: _ClassVar[Launcher]
+    LAUNCHER_HYDRA: _ClassVar[Launcher]
+    LAUNCHER_MVAPICH: _ClassVar[Launcher]
+    LAUNCHER_JSRUN: _ClassVar[Launcher]
+    LAUNCHER_PALS: _ClassVar[Launcher]
+    LAUNCHER_FLUX: _ClassVar[Launcher]
+    LAUNCHER_SLURM: _ClassVar[Launcher]
+VISIBILITY_UNSPECIFIED: Visibility
+VISIBILITY_OWN: Visibility
+VISIBILITY_OWN_FIRST: Visibility
+VISIBILITY_LAUNCH: Visibility
+BIND_UNSPECIFIED: Bind
+BIND_CORES: Bind
+BIND_KEEP: Bind
+BIND_NONE: Bind
+NIC_MODE_UNSPECIFIED: NicMode
+NIC_MODE_MPI: NicMode
+NIC_MODE_FABRIC: NicMode
+NIC_MODE_REPORT: NicMode
+LAUNCHER_UNSPECIFIED: Launcher
+LAUNCHER_TORCHRUN: Launcher
+LAUNCHER_OPEN_MPI: Launcher
+LAUNCHER_HYDRA: Launcher
+LAUNCHER_MVAPICH: Launcher
+LAUNCHER_JSRUN: Launcher
+LAUNCHER_PALS: Launcher
+LAUNCHER_FLUX: Launcher
+LAUNCHER_SLURM: Launcher
+
+class AcquireRequest(_message.Message):
+    __slots__ = ("options", "caller", "request_key", "reattach", "pid", "stream", "time_to_live", "launch", "command", "from_hook")
+    OPTIONS_FIELD_NUMBER: _ClassVar[int]
+    CALLER_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_KEY_FIELD_NUMBER: _ClassVar[int]
+    REATTACH_FIELD_NUMBER: _ClassVar[int]
+    PID_FIELD_NUMBER: _ClassVar[int]
+    STREAM_FIELD_NUMBER: _ClassVar[int]
+    TIME_TO_LIVE_FIELD_NUMBER: _ClassVar[int]
+    LAUNCH_FIELD_NUMBER: _ClassVar[int]
+    COMMAND_FIELD_NUMBER: _ClassVar[int]
+    FROM_HOOK_FIELD_NUMBER: _ClassVar[int]
+    options: Options
+    caller: Caller
+    request_key: str
+    reattach: bool
+    pid: int
+    stream: bool
+    time_to_live: _duration_pb2.Duration
+    launch: Launch
+    command: str
+    from_hook: bool
+    def __init__(self, options: _Optional[_Union[Options, _Mapping]] = ..., caller: _Optional[_Union[Caller, _Mapping]] = ..., request_key: _Optional[str] = ..., reattach: bool = ..., pid: _Optional[int] = ..., stream: bool = ..., time_to_live: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., launch: _Optional[_Union[Launch, _Mapping]] = ..., command: _Optional[str] = ..., from_hook: bool = ...) -> None: ...
+
+class Options(_message.Message):
+    __slots__ = ("gpus", "fraction", "gpu_memory_bytes", "ranks_per_gpu", "visibility", "bind", "cores", "nic", "require_gdr", "timeout", "name", "fence")
+    GPUS_FIELD_NUMBER: _ClassVar[int]
+    FRACTION_FIELD_NUMBER: _ClassVar[int]
+    GPU_MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
+    RANKS_PER_GPU_FIELD_NUMBER: _ClassVar[int]
+    FROM_FIELD_NUMBER: _ClassVar[int]
+    VISIBILITY_FIELD_NUMBER: _ClassVar[int]
+    BIND_FIELD_NUMBER: _ClassVar[int]
+    CORES_FIELD_NUMBER: _ClassVar[int]
+    NIC_FIELD_NUMBER: _ClassVar[int]
+    REQUIRE_GDR_FIELD_NUMBER: _ClassVar[int]
+    TIMEOUT_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    FENCE_FIELD_NUMBER: _ClassVar[int]
+    gpus: int
+    fraction: Fraction
+    gpu_memory_bytes: int
+    ranks_per_gpu: int
+    visibility: Visibility
+    bind: Bind
+    cores: int
+    nic: NicMode
+    require_gdr: bool
+    timeout: _duration_pb2.Duration
+    name: str
+    fence: bool
+    def __init__(self, gpus: _Optional[int] = ..., fraction: _Optional[_Union[Fraction, _Mapping]] = ..., gpu_memory_bytes: _Optional[int] = ..., ranks_per_gpu: _Optional[int] = ..., visibility: _Optional[_Union[Visibility, str]] = ..., bind: _Optional[_Union[Bind, str]] = ..., cores: _Optional[int] = ..., nic: _Optional[_Union[NicMode, str]] = ..., require_gdr: bool = ..., timeout: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., name: _Optional[str] = ..., fence: bool = ..., **kwargs) -> None: ...
+
+class Fraction(_message.Message):
+    __slots__ = ("numerator", "denominator")
+    NUMERATOR_FIELD_NUMBER: _ClassVar[int]
+    DENOMINATOR_FIELD_NUMBER: _ClassVar[int]
+    numerator: int
+    denominator: int
+    def __init__(self, numerator: _Optional[int] = ..., denominator: _Optional[int] = ...) -> None: ...
+
+class Caller(_message.Message):
+    __slots__ = ("environment", "devices", "cpuset", "affinity")
+    class EnvironmentEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    ENVIRONMENT_FIELD_NUMBER: _ClassVar[int]
+    DEVICES_FIELD_NUMBER: _ClassVar[int]
+    CPUSET_FIELD_NUMBER: _ClassVar[int]
+    AFFINITY_FIELD_NUMBER: _ClassVar[int]
+    environment: _containers.ScalarMap[str, str]
+    devices: DeviceFiles
+    cpuset: _containers.RepeatedScalarFieldContainer[int]
+    affinity: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, environment: _Optional[_Mapping[str, str]] = ..., devices: _Optional[_Union[DeviceFiles, _Mapping]] = ..., cpuset: _Optional[_Iterable[int]] = ..., affinity: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class DeviceFiles(_message.Message):
+    __slots__ = ("openable", "under_sysfs_root")
+    OPENABLE_FIELD_NUMBER: _ClassVar[int]
+    UNDER_SYSFS_ROOT_FIELD_NUMBER: _ClassVar[int]
+    openable: _containers.RepeatedScalarFieldContainer[str]
+    under_sysfs_root: bool
+    def __init__(self, openable: _Optional[_Iterable[str]] = ..., under_sysfs_root: bool = ...) -> None: ...
+
+class Launch(_message.Message):
+    __slots__ = ("claims", "ranks", "rank_variable")
+    CLAIMS_FIELD_NUMBER: _ClassVar[int]
+    RANKS_FIELD_NUMBER: _ClassVar[int]
+    RANK_VARIABLE_FIELD_NUMBER: _ClassVar[int]
+    claims: _containers.RepeatedCompositeFieldContainer[LauncherClaim]
+    ranks: int
+    rank_variable: RankVariable
+    def __init__(self, claims: _Optional[_Iterable[_Union[LauncherClaim, _Mapping]]] = ..., ranks: _Optional[int] = ..., rank_variable: _Optional[_Union[RankVariable, _Mapping]] = ...) -> None: ...
+
+class RankVariable(_message.Message):
+    __slots__ = ("name", "value")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    VALUE_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    value: int
+    def __init__(self, name: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+
+class LauncherClaim(_message.Message):
+    __slots__ = ("launcher", "local_rank", "local_size", "world_size", "id", "offers_pmi", "problem")
+    LAUNCHER_FIELD_NUMBER: _ClassVar[int]
+    LOCAL_RANK_FIELD_NUMBER: _ClassVar[int]
+    LOCAL_SIZE_FIELD_NUMBER: _ClassVar[int]
+    WORLD_SIZE_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    OFFERS_PMI_FIELD_NUMBER: _ClassVar[int]
+    PROBLEM_FIELD_NUMBER: _ClassVar[int]
+    launcher: Launcher
+    local_rank: RankVariable
+    local_size: int
+    world_size: int
+    id: str
+    offers_pmi: bool
+    problem: str
+    def __init__(self, launcher: _Optional[_Union[Launcher, str]] = ..., local_rank: _Optional[_Union[RankVariable, _Mapping]] = ..., local_size: _Optional[int] = ..., world_size: _Optional[int] = ..., id: _Optional[str] = ..., offers_pmi: bool = ..., problem: _Optional[str] = ...) -> None: ...

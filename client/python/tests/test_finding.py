@@ -1,0 +1,63 @@
+import json
+import shutil
+import subprocess
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+import gpubroker
+from gpubroker import _connect
+
+
+def broker_of_the_command(**options):
+    return json.loads(subprocess.check_output(["gpubroker", "status", "--json"], **options))["broker_pid"]
+
+
+@pytest.mark.parametrize("spelling", ["p4d", " P4D ", "node.xml", "./link"])
+def test_it_starts_the_broker_that_the_command_then_finds(node, monkeypatch, spelling):
+    shutil.copy(Path(__file__).parents[3] / "tests/discovery/samples/nccl.xml", "node.xml")
+    Path("link").symlink_to("node.xml")
+    monkeypatch.setenv("GPUBROKER_SIMULATE", spelling)
+    monkeypatch.setenv("GPUBROKER_PRIVATE_DIR", "a b%41?#")
+    with gpubroker.lease() as lease:
+        pid = gpubroker.status().broker_pid
+        assert pid == broker_of_the_command() == broker_of_the_command(env=lease.env, cwd="/")
+
+
+def test_a_location_overrides_the_environment_for_tasks_too(node):
+    server = node.start("gpubroker", "serve", "--socket", "named.sock")
+    with gpubroker.lease(broker=gpubroker.Location.find(socket="named.sock")) as lease:
+        assert broker_of_the_command(env=lease.env, cwd="/") == server.pid
+        assert gpubroker.leases() == []
+
+
+def test_it_never_starts_a_broker_at_a_named_socket(node, monkeypatch):
+    monkeypatch.setattr(_connect, "_RETRY_SECONDS", 0.05)
+    monkeypatch.setenv("GPUBROKER_SOCKET", "absent.sock")
+    with pytest.raises(gpubroker.Unreachable, match="absent.sock.*serve --socket"):
+        gpubroker.acquire()
+    assert not list(node.folder.iterdir())
+
+
+def test_a_private_directory_that_others_can_write_is_refused(node):
+    (node.folder / "private").mkdir()
+    (node.folder / "private").chmod(0o777)
+    with pytest.raises(gpubroker.Unreachable, match="other users can write"):
+        gpubroker.status()
+
+
+def test_a_broker_that_cannot_start_says_why(monkeypatch):
+    monkeypatch.setenv("GPUBROKER_SIMULATE", "nonesuch")
+    with pytest.raises(gpubroker.Unreachable, match="nonesuch"):
+        gpubroker.acquire()
+
+
+def test_the_program_is_looked_for_among_the_interpreters_scripts(node, monkeypatch):
+    program = shutil.which("gpubroker")
+    monkeypatch.setenv("PATH", str(node.folder / "empty"))
+    monkeypatch.setattr(sysconfig, "get_path", lambda _: str(node.folder))
+    with pytest.raises(gpubroker.Unreachable, match="install gpubroker"):
+        gpubroker.status()
+    Path("gpubroker").symlink_to(program)
+    assert gpubroker.status().simulated == "perlmutter"

@@ -1,0 +1,216 @@
+import os
+import signal
+import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+
+import pytest
+
+import gpubroker
+from gpubroker import EventKind
+from gpubroker._channel import SERVICE, connected
+from gpubroker.v1.request_pb2 import AcquireRequest
+
+
+def test_a_task_sees_its_gpus_and_the_block_releases_them(node, monkeypatch):
+    monkeypatch.setenv("UNRELATED", "kept")
+    with gpubroker.lease(gpus=2, name="train") as lease:
+        shown = subprocess.check_output("echo $CUDA_VISIBLE_DEVICES $UNRELATED", shell=True, env=lease.env)
+        assert (shown, lease.gpus) == (b"0,1 kept\n", [0, 1])
+        assert [(held.id, held.name) for held in gpubroker.leases()] == [(lease.id, "train")]
+        assert "CUDA_VISIBLE_DEVICES" not in os.environ
+    node.becomes_idle()
+
+
+def test_an_exception_in_the_block_or_the_callback_leaves_nothing_held(node):
+    with pytest.raises(KeyError), gpubroker.lease(gpus=4, ttl="1h"):
+        raise KeyError
+    blocker = gpubroker.acquire(gpus=4)
+
+    def fail_once_granted(_):
+        blocker.release()
+        node.queued(0)
+        raise KeyError
+
+    with pytest.raises(KeyError):
+        gpubroker.acquire(ttl="1h", on_wait=fail_once_granted)
+    node.becomes_idle()
+
+
+def test_the_callback_hears_each_place_in_the_waiting_thread(node):
+    blocker = gpubroker.acquire(gpus=4)
+    ahead = node.start("gpubroker", "run", "--gpus", "4", "cat")
+    node.queued(1)
+    heard = []
+
+    def on_wait(waiting):
+        heard.append((waiting.position, threading.current_thread()))
+        ahead.kill() if waiting.position == 2 else blocker.release()
+
+    with gpubroker.lease(on_wait=on_wait):
+        assert list(dict.fromkeys(heard)) == [
+            (2, threading.current_thread()),
+            (1, threading.current_thread()),
+        ]
+
+
+def test_ctrl_c_while_waiting_leaves_nothing_held(node):
+    with gpubroker.lease(gpus=4):
+        waiter = node.python(
+            "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+            "try: gpubroker.acquire(ttl='1h')\n"
+            "except KeyboardInterrupt: print('interrupted'); input()"
+        )
+        node.queued(1)
+        waiter.send_signal(signal.SIGINT)
+        assert waiter.stdout.readline() == "interrupted\n"
+        assert gpubroker.status().waiter_count == 0
+    node.becomes_idle()
+
+
+def test_a_program_that_never_releases_exits_quietly_and_frees_its_gpus(node):
+    program = node.python("gpubroker.acquire(); events = gpubroker.watch()")
+    assert (program.communicate(), program.returncode) == (("", ""), 0)
+    node.becomes_idle()
+
+
+def test_a_task_keeps_the_lease_when_its_engine_is_killed(node):
+    engine = node.python("with gpubroker.lease(gpus=4) as lease: subprocess.run('cat', env=lease.env)")
+    print("running", file=engine.stdin, flush=True)
+    assert engine.stdout.readline() == "running\n"
+    engine.kill()
+    node.until(lambda: [task.name for task in gpubroker.leases()[0].seats[0].processes] == ["cat"])
+    engine.stdin.close()
+    node.becomes_idle()
+
+
+def test_release_names_running_tasks_even_those_without_the_environment(node):
+    lease = gpubroker.acquire()
+    task = node.start("cat", env={}, preexec_fn=lease.enter_task)
+    assert [process.pid for process in lease.release()] == [task.pid]
+    assert lease.release(force=True) == lease.release() == []
+    node.becomes_idle()
+
+
+def test_a_lease_can_be_held_by_a_process_or_a_clock(node):
+    holder = node.start("cat")
+    by_pid, by_clock = gpubroker.acquire(pid=holder.pid), gpubroker.acquire(ttl="1h30m")
+    assert by_clock.renew() == timedelta(minutes=90)
+    with pytest.raises(gpubroker.Unsatisfiable, match="no time to live"):
+        by_pid.renew()
+    holder.kill()
+    gpubroker.renew(by_clock.id, 0.001)
+    node.becomes_idle()
+    with pytest.raises(gpubroker.NotFound):
+        by_clock.renew()
+
+
+def test_a_key_picks_up_the_lease_of_an_earlier_run(node):
+    earlier, _ = node.python("print(gpubroker.acquire(key='step 1', ttl='1h').id, end='')").communicate()
+    with pytest.raises(gpubroker.InvalidRequest, match="key is in use"):
+        gpubroker.acquire(key="step 1")
+    with gpubroker.lease(key="step 1", ttl="1h", reattach=True) as lease:
+        assert lease.id == earlier
+    with pytest.raises(gpubroker.NotFound):
+        gpubroker.acquire(key="step 1", ttl="1h", reattach=True)
+
+
+def test_waiters_and_streams_ride_out_crashes(node):
+    holder = node.python("lease = gpubroker.acquire(gpus=4); print(lease.id); input()")
+    held = holder.stdout.readline().strip()
+    with ThreadPoolExecutor() as threads:
+        waiter = threads.submit(gpubroker.acquire, gpus=2)
+        node.queued(1)
+        for _ in range(2):
+            node.crash_broker()
+            node.queued(1)
+        assert [lease.id for lease in gpubroker.leases()] == [held]
+        holder.kill()
+        assert waiter.result().gpus == [0, 1]
+        waiter.result().release()
+
+
+def test_a_stream_reattaches_after_a_crash(node):
+    holder = node.python("gpubroker.acquire(key='kept'); print(flush=True); input()")
+    holder.stdout.readline()
+    holder.send_signal(signal.SIGSTOP)
+    node.crash_broker()
+    # The holder shows that it is back by taking the lease from this call.
+    with pytest.raises(gpubroker.Aborted, match="took this one over"):
+        with connected(gpubroker.Location.find()) as channel:
+            request = AcquireRequest(request_key="kept", reattach=True, stream=True)
+            for _ in channel.unary_stream(f"{SERVICE}/Acquire")(request.SerializeToString()):
+                holder.send_signal(signal.SIGCONT)
+    assert len(gpubroker.leases()) == 1
+
+
+def test_a_request_with_a_timeout_gives_up_on_a_hung_broker(node, monkeypatch):
+    broker = gpubroker.status().broker_pid
+    monkeypatch.setattr("gpubroker._claim.SILENCE_SECONDS", 0.1)
+    monkeypatch.setattr("gpubroker._calls.SILENCE_SECONDS", 0.1)
+    os.kill(broker, signal.SIGSTOP)
+    with pytest.raises(gpubroker.TimedOut, match="has not answered"):
+        gpubroker.acquire(timeout=0)
+
+
+def test_threads_never_share_a_gpu(node):
+    in_use = [threading.Lock() for _ in range(4)]
+
+    def work(_):
+        with gpubroker.lease() as lease:
+            assert in_use[lease.gpus[0]].acquire(blocking=False)
+            gpubroker.status()
+            in_use[lease.gpus[0]].release()
+
+    with ThreadPoolExecutor(16) as threads:
+        list(threads.map(work, range(100)))
+    node.becomes_idle()
+
+
+@pytest.mark.parametrize("holder", [{}, {"ttl": "1h"}], ids=str)
+def test_tasks_that_are_started_by_fork_and_exec_run_undisturbed(holder, capfd):
+    with gpubroker.lease(**holder) as lease:
+        assert "GRPC_ENABLE_FORK_SUPPORT" not in lease.env
+        for _ in range(50):
+            subprocess.run("true", env=lease.env, preexec_fn=lease.enter_task, check=True)
+    assert capfd.readouterr().err == ""
+
+
+def test_children_forked_between_calls_can_lease(node):
+    program = node.python(
+        "import multiprocessing\n"
+        "def work(_):\n"
+        "    with gpubroker.lease() as lease: return len(lease.gpus)\n"
+        "for _ in range(5):\n"
+        "    with gpubroker.lease() as used: pass\n"
+        "    with multiprocessing.get_context('fork').Pool(2) as pool: print(sum(pool.map(work, range(4))))"
+    )
+    assert program.communicate()[0].split() == ["4"] * 5
+
+
+def test_a_child_forked_inside_a_lease_is_refused_and_leaves_the_lease_alone(node):
+    program = node.python(
+        "with gpubroker.lease() as lease:\n"
+        "    if child := os.fork():\n"
+        "        os.waitpid(child, 0); print(len(gpubroker.leases()))\n"
+        "    else:\n"
+        "        try: gpubroker.status()\n"
+        "        except gpubroker.Error as error: print(error)\n"
+        "if not child: os._exit(0)"
+    )
+    refusal, count = program.communicate()[0].splitlines()
+    assert "'spawn'" in refusal and count == "1"
+
+
+def test_a_watch_gives_events_until_it_is_closed_or_the_broker_dies(node):
+    with gpubroker.watch() as events:
+        with gpubroker.lease() as lease:
+            pass
+        for kind in EventKind.EVENT_KIND_GRANTED, EventKind.EVENT_KIND_ENDED:
+            event = next(events)
+            assert (event.kind, event.lease.id) == (kind, lease.id)
+    assert list(events) == []
+    with gpubroker.watch() as events, pytest.raises(gpubroker.Unreachable):
+        node.crash_broker()
+        next(events)

@@ -1,0 +1,102 @@
+import os
+import re
+from datetime import timedelta
+from fractions import Fraction
+from pathlib import Path
+
+import pytest
+
+import gpubroker
+from gpubroker._caller import INHERITED, describe_caller
+
+
+def test_amounts_are_taken_as_people_write_them():
+    for spellings, shares in [
+        ([{}, {"gpus": None}, {"gpus": 1.0}, {"ranks_per_gpu": 2}], [1]),
+        ([{"gpus": 2}, {"gpus": " 2 "}, {"gpus": "4/2"}], [1, 1]),
+        ([{"gpus": 0}], []),
+        ([{"gpus": 0.5}, {"gpus": ".5"}], [0.5]),
+        ([{"gpus": 1 / 3}, {"gpus": Fraction(1, 3)}, {"gpus": "1 / 3"}], [1 / 3]),
+        ([{"gpu_memory": size} for size in ["10G", "10 GiB", "10gb", "10240M", 10 << 30]], [0.25]),
+    ]:
+        for options in spellings:
+            with gpubroker.lease(**options) as lease:
+                assert [gpu.share for gpu in lease.grant.seat.gpus] == pytest.approx(shares, 1e-3), options
+
+
+def test_times_are_taken_as_people_write_them():
+    with gpubroker.lease(ttl=60) as lease:
+        for time in [90, 90.0, "90", " 90s ", "1m30s", "1min 30sec", "1.5 minutes", timedelta(seconds=90)]:
+            assert lease.renew(time) == timedelta(seconds=90), time
+
+
+def test_placement_options_reach_the_broker():
+    for among in [2, "2-3", [2, 3], range(2, 4)]:
+        with gpubroker.lease(
+            among=among, visibility="own-first", nic="fabric", cores=2, bind="cores"
+        ) as lease:
+            assert lease.gpus == [2]
+            assert "FI_CXI_DEVICE_NAME" in lease.env
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"gpus": value} for value in [-1, 1.5, "0,1", "1/0", True, float("nan"), 1e-12, 2**40, [0]]]
+    + [{"gpu_memory": value} for value in [10, "10", "0G", "1,5G"]]
+    + [{"timeout": value} for value in [-1, "soon", "5 months", float("inf")]]
+    + [{"among": []}, {"among": ""}, {"bind": "all"}, {"cores": 0}, {"pid": -1}]
+    + [{"gpus": 2, "gpu_memory": "1G"}, {"pid": 1, "ttl": 5}],
+    ids=str,
+)
+def test_a_bad_option_is_named_before_any_broker_starts(node, options):
+    with pytest.raises(gpubroker.InvalidRequest, match=next(iter(options))):
+        gpubroker.acquire(**options)
+    assert not list(node.folder.iterdir())
+
+
+def test_a_misspelt_option_is_not_ignored():
+    with pytest.raises(TypeError, match="no option 'gpu'"):
+        gpubroker.acquire(gpu=2)
+
+
+def test_refusals_have_their_own_types():
+    with gpubroker.lease(gpus=4):
+        for options, error, words in [
+            ({"gpus": 5}, gpubroker.Unsatisfiable, "only 4"),
+            ({"timeout": 0}, gpubroker.TimedOut, "0 free"),
+            ({"among": "9"}, gpubroker.InvalidRequest, "9"),
+            ({"pid": 2**31 - 1}, gpubroker.NotFound, "no process"),
+            ({"name": "x" * 257}, gpubroker.LimitReached, "256"),
+        ]:
+            with pytest.raises(error, match=words):
+                gpubroker.acquire(**options)
+
+
+def test_inherited_visibility_narrows_the_choice_whatever_else_is_inherited(monkeypatch):
+    monkeypatch.setenv("CUDA_DEVICE_ORDER", "PCI_BUS_ID")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3")
+    monkeypatch.setenv("CUDA_HOME", os.fsdecode(b"/opt/\xff"))
+    with gpubroker.lease() as lease:
+        assert (lease.gpus, lease.env["CUDA_HOME"]) == ([3], os.environ["CUDA_HOME"])
+
+
+def test_it_reports_the_same_variables_as_the_rust_client():
+    source = (Path(__file__).parents[2] / "rust/src/caller.rs").read_text()
+    assert tuple(re.findall(r'"(\w+)"', re.search(r"const INHERITED.*?\];", source, re.S)[0])) == INHERITED
+
+
+def test_it_reports_its_devices_and_cpus_and_keeps_its_binding(node, monkeypatch):
+    (node.folder / "dev/dri").mkdir(parents=True)
+    for name in "nvidia0", "nvidia12", "nvidiactl", "nvidia-uvm", "dri/renderD128", "dri/card0":
+        (node.folder / "dev" / name).touch()
+    monkeypatch.setenv("GPUBROKER_SYSFS_ROOT", ".")
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(allowed)})
+    try:
+        caller = describe_caller(gpubroker.Location.find())
+        assert os.sched_getaffinity(0) == set(caller.affinity) == {min(allowed)}
+    finally:
+        os.sched_setaffinity(0, allowed)
+    assert set(caller.cpuset) >= allowed
+    assert sorted(caller.devices.openable) == ["dri/renderD128", "nvidia0", "nvidia12"]
+    assert caller.devices.under_sysfs_root
