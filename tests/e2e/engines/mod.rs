@@ -1,1 +1,10 @@
 //! Leases for workflow engines and shells.
+
+mod api;
+mod holders;
+mod python;
+mod queueing;
+mod recipes;
+mod shell;
+mod watching;
+mod wire;
