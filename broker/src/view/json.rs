@@ -35,7 +35,20 @@ fn write<M: Name>(message: &M, mut json: Serializer<Vec<u8>, impl Formatter>) ->
     let message = DynamicMessage::decode(descriptor::<M>(), message.encode_to_vec().as_slice())
         .expect("it was just encoded");
     message.serialize_with_options(&mut json, &options).ok();
-    String::from_utf8_lossy(&json.into_inner()).into_owned() + "\n"
+    inert(&String::from_utf8_lossy(&json.into_inner())) + "\n"
+}
+
+/// JSON leaves C1 controls and direction overrides as they are, and a terminal acts on them.
+fn inert(json: &str) -> String {
+    let mut escaped = String::with_capacity(json.len());
+    for character in json.chars() {
+        if character <= '~' || character.escape_debug().len() == 1 {
+            escaped.push(character);
+        } else {
+            escaped.extend(character.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")));
+        }
+    }
+    escaped
 }
 
 fn descriptor<M: Name>() -> MessageDescriptor {
