@@ -128,7 +128,10 @@ impl Claim {
                     tokio::time::sleep(Duration::from_millis(100)).await;
                     continue;
                 };
-                if fs::metadata(&files.socket).map(|file| file.ino()).ok() != Some(site.inode) {
+                // A service manager may have put its own socket there, for the broker that is calling.
+                if fs::metadata(&files.socket).map(|file| file.ino()).ok() != Some(site.inode)
+                    && UnixStream::connect(&files.socket).is_err()
+                {
                     tracing::warn!("the broker's files were deleted, and are put back");
                     site.locks.iter().for_each(|lock| drop(lock.unlock()));
                     match reoccupy(&files, &settings, role) {
@@ -207,7 +210,8 @@ impl Site {
             // The directory decides who can connect.
             fs::set_permissions(socket, fs::Permissions::from_mode(0o666)).map(|()| listener)
         };
-        let listener = match activated {
+        // The service manager does not notice when its socket's file is deleted or replaced.
+        let listener = match activated.filter(|_| UnixStream::connect(socket).is_ok()) {
             Some(listener) => listener,
             None if fs::symlink_metadata(socket).is_ok_and(|file| !file.file_type().is_socket()) => {
                 return Err(ServeError::NotASocket(socket.clone()));
