@@ -3,6 +3,7 @@
 use std::{
     fs::{self, File},
     io::{self, Write},
+    os::unix::fs::FileExt,
     path::{Path, PathBuf},
 };
 
@@ -35,10 +36,12 @@ impl History {
         let (mut file, length) = match self.file.take() {
             Some(open) => open,
             None => {
-                let file = File::options().append(true).create(true).open(self.dir.join(NEWER))?;
+                let file = File::options().read(true).append(true).create(true).open(self.dir.join(NEWER))?;
                 let length = file.metadata()?.len();
                 // The last broker may have died in the middle of a line.
-                line.insert_str(0, if length > 0 { "\n" } else { "" });
+                let mut last = [b'\n'];
+                file.read_at(&mut last, length.saturating_sub(1))?;
+                line.insert_str(0, if last == [b'\n'] { "" } else { "\n" });
                 (file, length)
             }
         };
