@@ -29,12 +29,13 @@ pub(super) fn run(args: &Args, location: Location) -> Result<(), CliError> {
     if history.leases.is_empty() {
         return print("no lease has ended yet\n");
     }
+    let screen = Screen::of_stdout();
     let mut sheet = Sheet::new(&[
-        ("GRANTED", 0),
-        ("LEASE", 3),
-        ("USER", 1),
+        ("GRANTED", 1),
+        ("LEASE", 4),
+        ("USER", 2),
         ("GPUS", 0),
-        ("RANKS", 2),
+        ("RANKS", 3),
         ("WAITED", 0),
         ("HELD", 0),
         ("NAME", 0),
@@ -47,12 +48,12 @@ pub(super) fn run(args: &Args, location: Location) -> Result<(), CliError> {
                 .unwrap_or_default(),
             lease.id.clone(),
             user(lease.uid),
-            gpus(lease.seats.iter().flat_map(|seat| &seat.gpus)),
+            screen.label(&gpus(lease.seats.iter().flat_map(|seat| &seat.gpus))),
             lease.seats.len().to_string(),
             between(lease.requested_at, lease.granted_at),
             between(lease.granted_at, lease.ended_at),
-            lease.name.clone(),
+            screen.label(&lease.name),
         ]);
     }
-    print(&sheet.render(Screen::of_stdout()))
+    print(&sheet.render(screen))
 }

@@ -44,18 +44,21 @@ pub(super) fn run(args: &Args, location: Location) -> Result<(), CliError> {
     })?
 }
 
+/// Only a broker that never answered is an error: one that goes away is waited for.
 async fn watch(client: &Client, as_json: bool) -> Result<(), CliError> {
     // A fresh subscription for each view skips the events that the view already shows.
+    let look = async || Ok::<_, gpubroker_client::Error>((client.watch().await?, client.status().await?));
+    let mut seen = Ok(look().await?);
     loop {
-        let mut events = client.watch().await?;
-        let status = client.status().await?;
         let screen = Screen::of_stdout();
-        match screen.height.filter(|_| !as_json) {
-            Some(height) => {
-                print(&frame(&status_view::render(&status, screen), height.into()))?;
+        // The last line is the cursor's.
+        let lines = screen.height.filter(|_| !as_json).map(|height| usize::from(height.max(2) - 1));
+        match (seen, lines) {
+            (Ok((mut events, status)), Some(lines)) => {
+                print(&frame(&status_view::render_within(&status, screen, lines), lines))?;
                 timeout(REDRAW_EVERY, events.message()).await.ok();
             }
-            None => {
+            (Ok((mut events, status)), None) => {
                 print(&if as_json {
                     json::to_line(&status)
                 } else {
@@ -63,18 +66,26 @@ async fn watch(client: &Client, as_json: bool) -> Result<(), CliError> {
                 })?;
                 events.message().await.ok();
             }
+            (Err(error), _) => {
+                let notice = format!("waiting for the broker: {error}");
+                match lines {
+                    Some(lines) => print(&frame(&screen.paragraph(&notice), lines))?,
+                    None => gpubroker_launcher_shim::say(notice),
+                }
+                sleep(REDRAW_EVERY).await;
+            }
         }
         sleep(SETTLE).await;
+        seen = look().await;
     }
 }
 
 /// Overwrites the screen in place. It changes no terminal mode, so Ctrl-C leaves nothing to undo.
-fn frame(view: &str, height: usize) -> String {
+fn frame(view: &str, room: usize) -> String {
     const HOME: &str = "\x1b[H";
     const CLEAR_LINE: &str = "\x1b[2K";
     const CLEAR_BELOW: &str = "\x1b[J";
     let mut lines: Vec<String> = view.lines().map(str::to_owned).collect();
-    let room = height.saturating_sub(1).max(1);
     if lines.len() > room {
         let hidden = lines.split_off(room - 1).len();
         lines.push(format!("({hidden} more lines)"));

@@ -1,4 +1,4 @@
-//! The text of `gpubroker status`: the GPUs, then the leases, then the queue.
+//! The text of `gpubroker status`: the GPUs, then the queue, then the leases.
 
 use std::{
     collections::BTreeMap,
@@ -15,26 +15,38 @@ use crate::text;
 /// How many holders or processes one cell names.
 const NAMED: usize = 3;
 /// `--json` lists more.
-const LISTED_WAITERS: usize = 50;
+const QUEUE_ROWS: usize = 50;
 
 pub(super) fn render(status: &v1::Status, screen: Screen) -> String {
-    let mut sections = vec![screen.paragraph(&headline(status))];
-    if status.gpus.is_empty() {
-        sections.push(screen.paragraph("This node has no GPUs. To try a pretend one, pass --simulate p4d."));
-    } else {
-        sections.push(gpu_table(status).render(screen));
+    render_within(status, screen, usize::MAX)
+}
+
+/// Shortens the longer of the queue and the leases until the view has at most this many lines.
+/// The leases' table goes altogether before the queue's first row does.
+pub(super) fn render_within(status: &v1::Status, screen: Screen, lines: usize) -> String {
+    let gpus = match status.gpus.is_empty() {
+        true => screen.paragraph("This node has no GPUs. To try a pretend one, pass --simulate p4d."),
+        false => gpu_table(status, screen).render(screen),
+    };
+    let top = screen.paragraph(&headline(status)) + "\n" + &gpus;
+    let runs: Vec<_> = status.waiters.chunk_by(wait_alike).take(QUEUE_ROWS.min(lines)).collect();
+    let (mut queue, mut leases) = (queue_table(&runs, screen), lease_table(status, screen, lines));
+    let section = |sheet: &Sheet, unlisted: usize| match (sheet.len(), unlisted) {
+        (0, _) => String::new(),
+        (_, 0) => format!("\n{}", sheet.render(screen)),
+        _ => format!("\n{}and {unlisted} more\n", sheet.render(screen)),
+    };
+    loop {
+        let listed: usize = runs.iter().take(queue.len()).map(|run| run.len()).sum();
+        let view = top.clone()
+            + &section(&queue, (status.waiter_count as usize).saturating_sub(listed))
+            + &section(&leases, status.leases.len() - leases.len());
+        if view.lines().count() <= lines || queue.len() <= 1 && leases.len() == 0 {
+            return view;
+        }
+        let longer = if queue.len() > leases.len().max(1) { &mut queue } else { &mut leases };
+        longer.truncate(longer.len() - 1);
     }
-    if !status.leases.is_empty() {
-        sections.push(lease_table(status).render(screen));
-    }
-    if !status.waiters.is_empty() {
-        let unlisted = (status.waiter_count as usize).saturating_sub(LISTED_WAITERS);
-        sections.push(
-            queue_table(status).render(screen)
-                + &if unlisted > 0 { format!("and {unlisted} more\n") } else { String::new() },
-        );
-    }
-    sections.join("\n")
 }
 
 fn headline(status: &v1::Status) -> String {
@@ -48,11 +60,11 @@ fn headline(status: &v1::Status) -> String {
     format!("{node}: {} of {pool} free, {leases}, {} waiting", in_state(GpuState::Free), status.waiter_count)
 }
 
-fn gpu_table(status: &v1::Status) -> Sheet {
-    let mut sheet = Sheet::new(&[
+fn gpu_table(status: &v1::Status, screen: Screen) -> Sheet {
+    let mut sheet = Sheet::abridged(&[
         ("GPU", 0),
-        ("BUS ID", 5),
-        ("MODEL", 6),
+        ("BUS ID", 6),
+        ("MODEL", 5),
         ("STATE", 0),
         ("SHARE", 1),
         ("MEMORY", 3),
@@ -60,8 +72,13 @@ fn gpu_table(status: &v1::Status) -> Sheet {
         ("NIC", 4),
         ("HOLDER", 0),
     ]);
-    let names: BTreeMap<&str, &str> =
-        status.leases.iter().map(|lease| (lease.id.as_str(), lease.name.as_str())).collect();
+    let leases: BTreeMap<&str, &v1::Lease> =
+        status.leases.iter().map(|lease| (lease.id.as_str(), lease)).collect();
+    let holder = |id: &String| match leases.get(id.as_str()).filter(|lease| !lease.name.is_empty()) {
+        Some(lease) if is_left_behind(lease) => format!("{} (left behind)", screen.label(&lease.name)),
+        Some(lease) => screen.label(&lease.name),
+        None => id.clone(),
+    };
     for entry in &status.gpus {
         let gpu = entry.gpu.clone().unwrap_or_default();
         let (state, colour) = match entry.state() {
@@ -71,96 +88,138 @@ fn gpu_table(status: &v1::Status) -> Sheet {
             GpuState::Drained => ("drained", Color::Red),
             GpuState::NotInPool | GpuState::Unspecified => ("not in pool", Color::DarkGrey),
         };
-        let holders = entry.lease_ids.iter().map(|id| {
-            names.get(id.as_str()).filter(|name| !name.is_empty()).map_or(id.as_str(), |name| name)
-        });
-        let holders = [text::abridge(holders.map(str::to_owned), NAMED), entry.reason.clone()];
-        let gibibytes = |bytes: u64| format!("{:.0}", bytes as f64 / f64::from(1 << 30));
+        let holders = text::abridge(entry.lease_ids.iter().map(holder), NAMED);
         sheet.row([
             gpu.index.to_string(),
             gpu.bus_id,
             gpu.model,
             state.to_owned(),
-            if entry.leased_share > 0.0 {
-                format!("{:.0}%", entry.leased_share * 100.0)
-            } else {
-                String::new()
+            match entry.leased_share * 100.0 {
+                0.0 => String::new(),
+                ..1.0 => "<1%".to_owned(),
+                percent => format!("{percent:.0}%"),
             },
-            match (entry.memory_used_bytes, gpu.memory_bytes) {
-                (Some(used), Some(total)) => format!("{}/{} GiB", gibibytes(used), gibibytes(total)),
-                (used, total) => {
-                    used.or(total).map(|bytes| format!("{} GiB", gibibytes(bytes))).unwrap_or_default()
-                }
-            },
+            memory(entry.memory_used_bytes, gpu.memory_bytes),
             entry.utilization_percent.map(|percent| format!("{percent}%")).unwrap_or_default(),
             match entry.nics.as_slice() {
                 [first, rest @ ..] if rest.len() > 1 => format!("{first} +{}", rest.len()),
                 nics => nics.join(","),
             },
-            holders.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("; "),
+            match entry.reason.as_str() {
+                "" => holders,
+                reason => format!("{holders} ({reason})").trim_start().to_owned(),
+            },
         ]);
         sheet.colour_last_row(3, colour);
     }
     sheet
 }
 
-fn lease_table(status: &v1::Status) -> Sheet {
-    let mut sheet = Sheet::new(&[
-        ("LEASE", 0),
-        ("USER", 1),
-        ("GPUS", 0),
-        ("RANKS", 3),
-        ("LAUNCHER", 5),
-        ("INSIDE", 4),
-        ("FOR", 2),
-        ("NAME AND HOLDERS", 0),
+/// Used and total, with a dash for the one that is unknown.
+fn memory(used: Option<u64>, total: Option<u64>) -> String {
+    let gibibytes = |bytes: Option<u64>, decimals: usize| {
+        bytes.map_or("-".to_owned(), |bytes| format!("{:.decimals$}", bytes as f64 / f64::from(1 << 30)))
+    };
+    used.or(total).map(|_| format!("{}/{} GiB", gibibytes(used, 1), gibibytes(total, 0))).unwrap_or_default()
+}
+
+/// A task farm's waiters differ only in their place, and share a row.
+fn wait_alike(a: &v1::Waiter, b: &v1::Waiter) -> bool {
+    a.position > 0
+        && b.position == a.position + 1
+        && (a.uid, a.ranks, &a.name, &a.reason, &a.parent_lease_id)
+            == (b.uid, b.ranks, &b.name, &b.reason, &b.parent_lease_id)
+}
+
+fn queue_table(runs: &[&[v1::Waiter]], screen: Screen) -> Sheet {
+    let mut sheet = Sheet::abridged(&[
+        ("QUEUE", 0),
+        ("NAME", 0),
+        ("USER", 2),
+        ("INSIDE", 3),
+        ("WAITED", 1),
+        ("REASON", 0),
     ]);
-    for lease in &status.leases {
-        let seats = || lease.seats.iter().filter(|seat| seat.state() != SeatState::Ended);
-        let any = |state| seats().any(|seat| seat.state() == state);
-        let running = processes(seats().flat_map(|seat| &seat.processes));
-        let holders = match () {
-            () if any(SeatState::HeldByStream) => "an open stream".to_owned(),
-            () if any(SeatState::HeldByTimeToLive) => "a time to live".to_owned(),
-            () if any(SeatState::HeldByProcess) => running,
-            () if any(SeatState::HeldByDescendants) => format!("left behind: {running}"),
-            () => "ending".to_owned(),
-        };
+    for run in runs {
+        let waiter = &run[0];
+        sheet.row([
+            match waiter.position {
+                0 => "-".to_owned(),
+                _ => text::ranges(run.iter().map(|waiter| waiter.position)),
+            },
+            screen.label(&waiter.name),
+            screen.label(&user(waiter.uid)),
+            waiter.parent_lease_id.clone(),
+            between(waiter.since, Some(SystemTime::now().into())),
+            // On a terminal, the holders are in sight above.
+            match waiter.reason.split_once("; in use by ").filter(|_| screen.width.is_some()) {
+                Some((shortage, _)) => shortage.to_owned(),
+                None => waiter.reason.clone(),
+            },
+        ]);
+        sheet.colour_last_row(0, Color::Yellow);
+    }
+    sheet
+}
+
+/// Each lease is followed by those that were served from it.
+fn lease_table(status: &v1::Status, screen: Screen, rows: usize) -> Sheet {
+    let mut sheet = Sheet::abridged(&[
+        ("LEASE", 0),
+        ("NAME", 0),
+        ("USER", 3),
+        ("GPUS", 0),
+        ("RANKS", 4),
+        ("LAUNCHER", 5),
+        ("HELD", 2),
+        ("BY", 1),
+    ]);
+    let mut children: BTreeMap<&str, Vec<&v1::Lease>> = BTreeMap::new();
+    status.leases.iter().for_each(|lease| children.entry(&lease.parent_lease_id).or_default().push(lease));
+    let mut children_of = |id: &str, depth: usize| {
+        children.remove(id).into_iter().flatten().rev().map(move |lease| (lease, depth))
+    };
+    let mut pending: Vec<_> = children_of("", 0).collect();
+    while sheet.len() < rows
+        && let Some((lease, depth)) = pending.pop()
+    {
+        pending.extend(children_of(&lease.id, depth + 1));
+        let indent = if depth == 0 { String::new() } else { ">".repeat(depth) + " " };
+        let gpus = gpus(live_seats(lease).flat_map(|seat| &seat.gpus));
         sheet.row([
             lease.id.clone(),
-            user(lease.uid),
-            gpus(seats().flat_map(|seat| &seat.gpus)),
-            seats().count().to_string(),
+            screen.label(&(indent + &lease.name)),
+            screen.label(&user(lease.uid)),
+            screen.label(&gpus),
+            live_seats(lease).count().to_string(),
             lease.launcher.clone(),
-            lease.parent_lease_id.clone(),
             between(lease.granted_at, Some(SystemTime::now().into())),
-            format!("{} [{holders}]", lease.name).trim_start().to_owned(),
+            held_by(lease),
         ]);
     }
     sheet
 }
 
-fn queue_table(status: &v1::Status) -> Sheet {
-    let mut sheet = Sheet::new(&[
-        ("QUEUE", 0),
-        ("USER", 1),
-        ("RANKS", 3),
-        ("INSIDE", 4),
-        ("FOR", 2),
-        ("NAME AND REASON", 0),
-    ]);
-    for waiter in status.waiters.iter().take(LISTED_WAITERS) {
-        sheet.row([
-            if waiter.position == 0 { "-".to_owned() } else { waiter.position.to_string() },
-            user(waiter.uid),
-            waiter.ranks.to_string(),
-            waiter.parent_lease_id.clone(),
-            between(waiter.since, Some(SystemTime::now().into())),
-            format!("{} [{}]", waiter.name, waiter.reason).trim_start().to_owned(),
-        ]);
-        sheet.colour_last_row(0, Color::Yellow);
+fn live_seats(lease: &v1::Lease) -> impl Iterator<Item = &v1::Seat> {
+    lease.seats.iter().filter(|seat| seat.state() != SeatState::Ended)
+}
+
+/// Its own processes have ended, and some that they started have not.
+fn is_left_behind(lease: &v1::Lease) -> bool {
+    let any = |state| lease.seats.iter().any(|seat| seat.state() == state);
+    any(SeatState::HeldByDescendants) && !any(SeatState::HeldByProcess)
+}
+
+fn held_by(lease: &v1::Lease) -> String {
+    let any = |state| lease.seats.iter().any(|seat| seat.state() == state);
+    let running = || processes(live_seats(lease).flat_map(|seat| &seat.processes));
+    match () {
+        () if any(SeatState::HeldByStream) => "an open stream".to_owned(),
+        () if any(SeatState::HeldByTimeToLive) => "a time to live".to_owned(),
+        () if any(SeatState::HeldByProcess) => running(),
+        () if is_left_behind(lease) => format!("left behind: {}", running()),
+        () => "ending".to_owned(),
     }
-    sheet
 }
 
 /// Such as `0-3`, `2.1` for a tile, or `4 (0.5)` for a share.

@@ -1,20 +1,28 @@
-//! Tables that fit the terminal, and stay plain in a pipe.
+//! Tables that fit the terminal, and stay plain and whole in a pipe.
 
 use std::{env, io};
 
-use comfy_table::{Attribute, Cell, Color, ColumnConstraint, ContentArrangement, Table, presets};
-use unicode_width::UnicodeWidthStr;
+use comfy_table::{
+    Attribute, Cell, CellAlignment, Color, ColumnConstraint, ContentArrangement, Row, Table, presets,
+};
+use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use crate::text;
 
 const GAP: u16 = 2;
 /// The last column wraps, down to this width, before another is dropped.
 const WRAPS_DOWN_TO: usize = 18;
+/// About how much of the last column an abridged row shows.
+const WRAPPED_TEXT: usize = 100;
+const ELLIPSIS: &str = "...";
+/// The columns that are aligned to the right.
+const FIGURES: &[&str] = &["GPU", "HELD", "MEMORY", "RANKS", "SHARE", "UTIL", "WAITED"];
 
 #[derive(Clone, Copy)]
 pub(super) struct Screen {
-    /// `None` for a pipe, whose lines are never wrapped.
+    /// `None` for a pipe, whose lines are never wrapped or cut.
     pub width: Option<u16>,
+    /// `None` where the cursor cannot be moved.
     pub height: Option<u16>,
     pub colour: bool,
 }
@@ -22,6 +30,7 @@ pub(super) struct Screen {
 pub(super) struct Sheet {
     /// Each title, and how readily the column is dropped on a narrow terminal. 0: never.
     columns: &'static [(&'static str, u8)],
+    is_abridged: bool,
     rows: Vec<(Vec<String>, Option<Highlight>)>,
 }
 
@@ -29,8 +38,11 @@ pub(super) struct Sheet {
 type Highlight = (usize, Color);
 
 pub(super) fn colour_is_wanted() -> bool {
-    env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
-        && env::var_os("TERM").is_none_or(|term| term != "dumb")
+    env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()) && !terminal_is_dumb()
+}
+
+fn terminal_is_dumb() -> bool {
+    env::var_os("TERM").is_some_and(|term| term == "dumb")
 }
 
 impl Screen {
@@ -38,7 +50,7 @@ impl Screen {
         let size = rustix::termios::tcgetwinsize(io::stdout()).ok();
         Self {
             width: size.map(|size| size.ws_col).filter(|&columns| columns > 0),
-            height: size.map(|size| size.ws_row).filter(|&rows| rows > 0),
+            height: size.map(|size| size.ws_row).filter(|&rows| rows > 0 && !terminal_is_dumb()),
             colour: size.is_some() && colour_is_wanted(),
         }
     }
@@ -50,9 +62,25 @@ impl Screen {
         table.trim_fmt() + "\n"
     }
 
+    /// Escapes a name, and cuts it so that one long name does not crowd out the other columns.
+    pub(super) fn label(self, name: &str) -> String {
+        let name = text::plain(name);
+        let room = self.width.map_or(usize::MAX, |width| usize::from(width / 5).clamp(10, 40));
+        if name.width() <= room {
+            return name;
+        }
+        let mut used = ELLIPSIS.len();
+        let fits = |character: &char| {
+            used += character.width().unwrap_or(0);
+            used <= room
+        };
+        name.chars().take_while(fits).chain(ELLIPSIS.chars()).collect()
+    }
+
     fn table(self) -> Table {
         let mut table = Table::new();
         table.load_style(presets::NOTHING).force_no_tty().style_text_only();
+        table.set_truncation_indicator(ELLIPSIS);
         if let Some(width) = self.width {
             table.set_content_arrangement(ContentArrangement::Dynamic).set_width(width);
         }
@@ -65,7 +93,12 @@ impl Screen {
 
 impl Sheet {
     pub(super) fn new(columns: &'static [(&'static str, u8)]) -> Self {
-        Self { columns, rows: Vec::new() }
+        Self { columns, is_abridged: false, rows: Vec::new() }
+    }
+
+    /// On a terminal, each row is cut after a few lines.
+    pub(super) fn abridged(columns: &'static [(&'static str, u8)]) -> Self {
+        Self { is_abridged: true, ..Self::new(columns) }
     }
 
     /// Every cell is escaped here, so nobody's text can act on the terminal.
@@ -79,49 +112,65 @@ impl Sheet {
         }
     }
 
-    /// Leaves out the columns that are empty or do not fit.
-    pub(super) fn render(&self, screen: Screen) -> String {
-        let content_width =
-            |column: usize| self.rows.iter().map(|(cells, _)| cells[column].width()).max().unwrap_or(0);
-        let mut shown: Vec<usize> =
-            (0..self.columns.len()).filter(|&column| content_width(column) > 0).collect();
-        let fits = |shown: &[usize]| {
-            let width = |&column: &usize| {
-                let cap = if Some(&column) == shown.last() { WRAPS_DOWN_TO } else { usize::MAX };
-                content_width(column).min(cap).max(self.columns[column].0.len()) + usize::from(GAP)
-            };
-            screen.width.is_none_or(|available| shown.iter().map(width).sum::<usize>() <= available.into())
-        };
-        while !fits(&shown)
-            && let Some(dropped) = shown
-                .iter()
-                .copied()
-                .filter(|&column| self.columns[column].1 > 0)
-                .max_by_key(|&column| self.columns[column].1)
-        {
-            shown.retain(|&column| column != dropped);
-        }
+    pub(super) fn len(&self) -> usize {
+        self.rows.len()
+    }
 
+    pub(super) fn truncate(&mut self, rows: usize) {
+        self.rows.truncate(rows);
+    }
+
+    pub(super) fn render(&self, screen: Screen) -> String {
+        let (shown, last_width) = self.arrange(screen);
         let mut table = screen.table();
-        table.set_header(
-            shown.iter().map(|&column| Cell::new(self.columns[column].0).add_attribute(Attribute::Bold)),
-        );
+        let title = |&column: &usize| Cell::new(self.columns[column].0).add_attribute(Attribute::Bold);
+        table.set_header(shown.iter().map(title));
         for (cells, highlight) in &self.rows {
-            table.add_row(shown.iter().map(|&column| match highlight {
+            let mut row = Row::from(shown.iter().map(|&column| match highlight {
                 Some((highlighted, colour)) if *highlighted == column => {
                     Cell::new(&cells[column]).fg(*colour)
                 }
                 _ => Cell::new(&cells[column]),
             }));
+            if self.is_abridged {
+                row.max_height(last_width.map_or(3, |width| WRAPPED_TEXT.div_ceil(width).min(3)));
+            }
+            table.add_row(row);
         }
-        let only_last_wraps = fits(&shown);
         for (index, column) in table.column_iter_mut().enumerate() {
             let is_last = index + 1 == shown.len();
             column.set_padding((0, if is_last { 0 } else { GAP }));
-            if only_last_wraps && !is_last {
+            if FIGURES.contains(&self.columns[shown[index]].0) {
+                column.set_cell_alignment(CellAlignment::Right);
+            }
+            if last_width.is_some() && !is_last {
                 column.set_constraint(ColumnConstraint::ContentWidth);
             }
         }
         table.trim_fmt() + "\n"
+    }
+
+    /// The columns that have content and fit, and the width that is left for the last of them.
+    /// That is `None` on a terminal so narrow that all must wrap.
+    fn arrange(&self, screen: Screen) -> (Vec<usize>, Option<usize>) {
+        let content = |column: usize| self.rows.iter().map(|(cells, _)| cells[column].width()).max();
+        let width = |column: usize| content(column).unwrap_or(0).max(self.columns[column].0.len());
+        let available = screen.width.map_or(usize::MAX, usize::from);
+        let left_for_last = |shown: &[usize]| {
+            let (&last, others) = shown.split_last()?;
+            let taken = others.iter().map(|&column| width(column) + usize::from(GAP)).sum();
+            available.checked_sub(taken).filter(|&left| left >= width(last).min(WRAPS_DOWN_TO))
+        };
+        let drop_order = |column: &usize| self.columns[*column].1;
+        let mut shown: Vec<usize> =
+            (0..self.columns.len()).filter(|&column| content(column) > Some(0)).collect();
+        while left_for_last(&shown).is_none()
+            && let Some(dropped) = shown.iter().copied().max_by_key(drop_order)
+            && drop_order(&dropped) > 0
+        {
+            shown.retain(|&column| column != dropped);
+        }
+        let left = left_for_last(&shown);
+        (shown, left)
     }
 }
