@@ -4,6 +4,7 @@ mod history;
 mod live_view;
 mod logs;
 mod manuals;
+mod packages;
 mod sandbox;
 mod terminal;
 mod units;

@@ -1,0 +1,142 @@
+//! Each way to install runs the main job, on a machine without the checkout or Rust.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+    sync::{LazyLock, Mutex},
+};
+
+use super::sandbox::{ALICE, ROOT, Sandbox};
+use crate::support::*;
+
+/// Builds from the tests' own artifacts, but puts the results aside: other tests are running theirs.
+fn build(command: &mut Command) {
+    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+    let _turn = ONE_AT_A_TIME.lock();
+    let target = Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap();
+    command.env("CARGO_BUILD_BUILD_DIR", target).env("CARGO_TARGET_DIR", scratch("target"));
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+}
+
+fn scratch(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_TARGET_TMPDIR")).join("packages").join(name)
+}
+
+/// With the package whose name has this ending in its directory.
+fn sandbox_with(ending: &str, visible: &[&Path]) -> Sandbox {
+    static DIST: LazyLock<PathBuf> = LazyLock::new(|| {
+        let dist = scratch("dist");
+        fs::remove_dir_all(&dist).ok();
+        build(Command::new(repository().join("scripts/package")).arg("dev").arg(&dist));
+        dist
+    });
+    let copy = format!("cp '{}'/*{ending} .", DIST.display());
+    let sandbox = Sandbox::new(visible);
+    sandbox.run(&copy).ok();
+    sandbox
+}
+
+fn two_launches_share_a_p4d(sandbox: &Sandbox, bin: &str) {
+    let _gates = ["first", "second"].map(|tag| sandbox.gate(tag));
+    let _launches = [("first", ["0", "1", "2", "3"]), ("second", ["4", "5", "6", "7"])].map(|(tag, gpus)| {
+        let line =
+            format!("PATH={bin}:$PATH GPUBROKER_SIMULATE=p4d {OPEN_MPI_4} -n 4 gpubroker-shim hold {tag}");
+        let launch = sandbox.start_as(ALICE, &line);
+        assert_eq!(column(&sandbox.seats(tag, 4), "CUDA_VISIBLE_DEVICES"), gpus);
+        launch
+    });
+}
+
+#[test]
+#[cfg_attr(not(all(have_tools, have_root)), ignore = "needs the packaging tools and root")]
+fn the_tarball_works_from_a_home_directory() {
+    let sandbox = sandbox_with(".tar.gz", &[]);
+    sandbox.run_as(ALICE, "mkdir ~/.local && tar -xf *.tar.gz -C ~/.local --strip-components 1").ok();
+    two_launches_share_a_p4d(&sandbox, "~/.local/bin");
+
+    let inside = |line: &str| sandbox.run_as(ALICE, &format!("cd ~/.local && {line}")).ok().to_owned();
+    let is_dynamic = |name| inside(&format!("readelf --program-headers bin/{name}")).contains("INTERP");
+    assert!(is_dynamic("gpubroker") && !is_dynamic("gpubroker-shim"));
+    assert!(inside("PATH=$PWD/bin:$PATH man gpubroker-shim").contains("--ranks-per-gpu"));
+    assert!(
+        inside(". share/bash-completion/completions/gpubroker-shim; complete -p").ends_with("gpubroker-shim")
+    );
+    assert!(inside("cat share/doc/gpubroker/{LICENSE-MIT,LICENSE-APACHE,copyright}").contains("\ntonic v"));
+    inside(
+        "test -x share/gpubroker/hooks/slurm-task-prolog && ls lib/libgpubroker.{so,a} include/gpubroker.{h,f90}",
+    );
+    inside("XDG_RUNTIME_DIR=~ systemd-analyze --user --man=no verify gpubroker.service");
+}
+
+#[test]
+#[cfg_attr(not(all(have_tools, have_root)), ignore = "needs the packaging tools and root")]
+fn the_deb_installs_upgrades_and_leaves_nothing_that_misleads_clients() {
+    let sandbox = sandbox_with(".deb", &[]);
+    let as_root = |line: &str| sandbox.run_as(ROOT, line).ok().to_owned();
+    // No systemd runs, so this notes what it would be asked.
+    sandbox.write("deb-systemd-invoke", "#!/bin/sh\necho \"$*\" >> /run/asked\n");
+    as_root("mv deb-systemd-invoke /usr/local/bin && mkdir -p /run/systemd/system");
+    let asked_by = |line: &str| as_root(&format!("{line} >&2 && cat /run/asked && rm /run/asked"));
+    let enabled = || as_root("find /etc/systemd -name 'gpubroker.*' -printf '%f\\n' | sort");
+    let (install, start) = ("dpkg --install *.deb", "start gpubroker.socket\nrestart gpubroker.service");
+
+    assert_eq!(asked_by(install), start);
+    assert_eq!(enabled(), "gpubroker.service\ngpubroker.socket");
+    as_root(
+        "id gpubroker && systemd-analyze --man=no verify gpubroker.service && ldconfig -p | grep libgpubroker",
+    );
+    two_launches_share_a_p4d(&sandbox, "/usr/bin");
+
+    as_root("mkdir /run/gpubroker /var/lib/gpubroker && echo SERVE_OPTIONS=--pool=0 > /etc/gpubroker.conf");
+    as_root("systemctl --root=/ disable gpubroker.service");
+    assert_eq!(asked_by(install), start);
+    assert_eq!(enabled(), "", "an upgrade keeps the admin's choice");
+    as_root("test -d /run/gpubroker && grep pool=0 /etc/gpubroker.conf");
+
+    assert_eq!(asked_by("dpkg --remove gpubroker"), "stop gpubroker.socket gpubroker.service");
+    as_root("test ! -e /run/gpubroker && test -d /var/lib/gpubroker");
+    assert_eq!(as_root("dpkg --purge gpubroker >&2 && find /etc /var/lib /usr/bin -name 'gpubroker*'"), "");
+}
+
+#[test]
+#[cfg_attr(not(all(have_tools, have_root)), ignore = "needs the packaging tools and root")]
+fn the_wheel_needs_neither_root_nor_rust() {
+    let venv = tools().join("package");
+    let python = fs::canonicalize(venv.join("bin/python")).unwrap();
+    let prefix = python.ancestors().nth(2).filter(|prefix| *prefix != Path::new("/usr"));
+    let sandbox = sandbox_with(".whl", &Vec::from_iter(prefix.into_iter().chain([venv.as_path()])));
+    // There is no network, so grpcio and protobuf come from the tools.
+    let install = format!(
+        "{} -m venv ~/venv && echo {}/lib/python3*/site-packages > $(echo ~/venv/lib/python3*)/site-packages/tools.pth &&
+         ~/venv/bin/pip install --no-index *.whl",
+        python.display(),
+        venv.display()
+    );
+    sandbox.run_as(ALICE, &install).ok();
+    let program =
+        "import gpubroker\nwith gpubroker.lease(gpus=2) as lease: print(lease.env['CUDA_VISIBLE_DEVICES'])";
+    let unactivated =
+        sandbox.run_as(ALICE, &format!("GPUBROKER_SIMULATE=p4d ~/venv/bin/python -c \"{program}\""));
+    assert_eq!(unactivated.ok(), "0,1");
+    sandbox.until(ALICE, "~/venv/bin/gpubroker status --simulate p4d | grep '0 leases'");
+    sandbox.run_as(ALICE, "~/venv/bin/gpubroker stop --simulate p4d").ok();
+    two_launches_share_a_p4d(&sandbox, "~/venv/bin");
+
+    let tag = sandbox.run("basename *.whl .whl | cut -d - -f 5");
+    let audit = sandbox.run(&format!("{}/bin/auditwheel show *.whl | tr '\\n' ' '", venv.display()));
+    assert!(audit.ok().contains(&format!("following platform tag: \"{}\"", tag.ok())), "{audit:?}");
+}
+
+/// It installs what is committed.
+#[test]
+#[cfg_attr(not(all(have_tools, have_root)), ignore = "needs Open MPI and root")]
+fn cargo_installs_both_binaries_from_git() {
+    let (url, root) = (format!("file://{}", repository().display()), scratch("installed"));
+    let mut install = Command::new(env!("CARGO"));
+    build(install.args(["install", "--locked", "--debug", "--force", "--git", &url, "--root"]).arg(&root));
+    let sandbox = Sandbox::new(&[]);
+    sandbox.run(&format!("cp -r '{}/bin' cargo-bin", root.display())).ok();
+    two_launches_share_a_p4d(&sandbox, "$PWD/cargo-bin");
+}
