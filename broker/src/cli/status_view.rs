@@ -82,10 +82,10 @@ fn gpu_table(status: &v1::Status, screen: Screen) -> Sheet {
     for entry in &status.gpus {
         let gpu = entry.gpu.clone().unwrap_or_default();
         let (state, colour) = match entry.state() {
-            GpuState::Free => ("free", Color::Green),
-            GpuState::Leased => ("leased", Color::Cyan),
-            GpuState::Withheld => ("withheld", Color::Yellow),
-            GpuState::Drained => ("drained", Color::Red),
+            GpuState::Free => ("free", Color::DarkGreen),
+            GpuState::Leased => ("leased", Color::DarkCyan),
+            GpuState::Withheld => ("withheld", Color::DarkYellow),
+            GpuState::Drained => ("drained", Color::DarkRed),
             GpuState::NotInPool | GpuState::Unspecified => ("not in pool", Color::DarkGrey),
         };
         let holders = text::abridge(entry.lease_ids.iter().map(holder), NAMED);
@@ -157,7 +157,7 @@ fn queue_table(runs: &[&[v1::Waiter]], screen: Screen) -> Sheet {
                 None => waiter.reason.clone(),
             },
         ]);
-        sheet.colour_last_row(0, Color::Yellow);
+        sheet.colour_last_row(0, Color::DarkYellow);
     }
     sheet
 }

@@ -12,6 +12,9 @@ use crate::text;
 const GAP: u16 = 2;
 /// The last column wraps, down to this width, before another is dropped.
 const WRAPS_DOWN_TO: usize = 18;
+/// A column that is dropped at least this readily goes before the last is left less than `ROOMY`.
+const DISPENSABLE: u8 = 5;
+const ROOMY: usize = 48;
 /// About how much of the last column an abridged row shows.
 const WRAPPED_TEXT: usize = 100;
 const ELLIPSIS: &str = "...";
@@ -159,7 +162,9 @@ impl Sheet {
         let left_for_last = |shown: &[usize]| {
             let (&last, others) = shown.split_last()?;
             let taken = others.iter().map(|&column| width(column) + usize::from(GAP)).sum();
-            available.checked_sub(taken).filter(|&left| left >= width(last).min(WRAPS_DOWN_TO))
+            let has_extras = shown.iter().any(|&column| self.columns[column].1 >= DISPENSABLE);
+            let wanted = width(last).min(if has_extras { ROOMY } else { WRAPS_DOWN_TO });
+            available.checked_sub(taken).filter(|&left| left >= wanted)
         };
         let drop_order = |column: &usize| self.columns[*column].1;
         let mut shown: Vec<usize> =
