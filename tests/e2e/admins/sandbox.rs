@@ -21,7 +21,7 @@ impl Sandbox {
         host.set("PATH", "/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin");
         host.set("GPUBROKER_PRIVATE_DIR", "");
         host.write("bin/hold", include_str!("../../support/bin/hold"));
-        host.run("mkdir seats && chmod 1777 . seats").ok();
+        host.run("mkdir -p seats && chmod 1777 . seats").ok();
         let mut command = host.command("unshare");
         command.args(["--mount", "--net", "--ipc", "--pid", "--kill-child"]);
         command.arg(repository().join("tests/e2e/admins/sandbox.sh")).arg(repository()).args(visible);
