@@ -15,6 +15,7 @@ use super::CliError;
 use crate::{
     allocation::Membership,
     daemon::{self, Report, Settings},
+    view::json,
 };
 
 const JOB_IDS: [&str; 4] = ["FLUX_ENCLOSING_ID", "SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID"];
@@ -77,6 +78,19 @@ enum LogFormat {
     Json,
 }
 
+/// Stderr, for events that each come in one write.
+struct JsonLog;
+
+impl io::Write for JsonLog {
+    fn write(&mut self, event: &[u8]) -> io::Result<usize> {
+        io::stderr().write_all(json::inert(&String::from_utf8_lossy(event)).as_bytes()).map(|()| event.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
 pub(super) fn run(args: Args, location: &Location) -> Result<(), CliError> {
     if args.on_demand {
         return Ok(daemon::detach(location, None)?);
@@ -111,7 +125,7 @@ pub(super) fn run(args: Args, location: &Location) -> Result<(), CliError> {
     let log = log.log_internal_errors(false);
     match args.log_format {
         LogFormat::Text => log.init(),
-        LogFormat::Json => log.json().flatten_event(true).init(),
+        LogFormat::Json => log.json().flatten_event(true).with_writer(|| JsonLog).init(),
     }
     let mut report = Report { is_awaited: args.background };
     let settings = if args.background { args.settings } else { Some(settings) };

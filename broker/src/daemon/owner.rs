@@ -254,7 +254,7 @@ impl Core {
                 if let Some(lease) = self.ledger.lease(*id) {
                     self.tracker.set_cursor(lease.seats.iter().map(|seat| seat.mark), Cursor::now());
                     let gpus = || text::comma_list(lease.seats.iter().flat_map(|seat| seat.gpus()));
-                    tracing::info!(lease = %id, uid = lease.uid.0, name = text::plain(&lease.name), gpus = gpus(), "granted");
+                    tracing::info!(lease = %id, uid = lease.uid.0, name = lease.name, gpus = gpus(), "granted");
                 }
             }
             Event::Ended(lease) => {
@@ -269,25 +269,15 @@ impl Core {
                 tracing::warn!(
                     gpu = gpu.0,
                     state = status.state().as_str_name(),
-                    reason = text::plain(&status.reason),
+                    reason = status.reason,
                     "a GPU changed state"
                 );
             }
             Event::Queued(waiter) => {
-                tracing::info!(
-                    uid = waiter.uid.0,
-                    name = text::plain(&waiter.name),
-                    reason = waiter.reason,
-                    "queued"
-                )
+                tracing::info!(uid = waiter.uid.0, name = waiter.name, reason = waiter.reason, "queued")
             }
             Event::Withdrawn(waiter) => {
-                tracing::info!(
-                    uid = waiter.uid.0,
-                    name = text::plain(&waiter.name),
-                    reason = waiter.reason,
-                    "withdrawn"
-                )
+                tracing::info!(uid = waiter.uid.0, name = waiter.name, reason = waiter.reason, "withdrawn")
             }
         }
         if self.events.receiver_count() > 0 {

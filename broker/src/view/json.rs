@@ -39,7 +39,7 @@ fn write<M: Name>(message: &M, mut json: Serializer<Vec<u8>, impl Formatter>) ->
 }
 
 /// JSON leaves C1 controls and direction overrides as they are, and a terminal acts on them.
-fn inert(json: &str) -> String {
+pub fn inert(json: &str) -> String {
     let mut escaped = String::with_capacity(json.len());
     for character in json.chars() {
         if character <= '~' || character.escape_debug().len() == 1 {

@@ -39,7 +39,7 @@ fn json_has_an_object_a_line_with_fields() {
     assert_eq!(granted["gpus"], "0,1,2,3,4,5,6,7");
     assert_eq!(granted["uid"], rustix::process::getuid().as_raw());
     assert!(granted["lease"].is_string() && granted["lease"] == ended["lease"]);
-    assert_eq!(granted["name"], super::HOSTILE_AS_TEXT);
+    assert_eq!(granted["name"], HOSTILE);
 }
 
 #[test]
