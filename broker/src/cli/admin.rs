@@ -42,7 +42,11 @@ pub(super) fn resume(args: &ResumeArgs, location: Location) -> Result<(), CliErr
 }
 
 pub(super) fn stop(location: Location) -> Result<(), CliError> {
-    let connection = UnixStream::connect(&location.socket);
+    let connection = UnixStream::connect(&location.socket).or_else(|_| {
+        location.prepare().ok();
+        daemon::revive(&location);
+        UnixStream::connect(&location.socket)
+    });
     if connection.as_ref().is_err_and(|error| error.kind() != std::io::ErrorKind::PermissionDenied) {
         daemon::forget_settings(&location);
         return print(&format!("no broker is running at {}\n", location.socket.display()));

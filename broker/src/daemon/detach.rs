@@ -112,8 +112,14 @@ fn shed(descriptors: &[i32]) -> io::Result<()> {
     let mut everywhere = CpuSet::new();
     (0..CpuSet::MAX_CPU).for_each(|cpu| everywhere.set(cpu));
     gpubroker_client::bind_to(&everywhere).ok();
-    let locks = getrlimit(Resource::Locks);
-    setrlimit(Resource::Locks, Rlimit { current: locks.maximum, ..locks })?;
+    for resource in
+        [Resource::As, Resource::Cpu, Resource::Data, Resource::Fsize, Resource::Locks, Resource::Nproc]
+    {
+        let limit = getrlimit(resource);
+        setrlimit(resource, Rlimit { current: limit.maximum, ..limit })?;
+    }
+    // Only a privileged user can undo `nice`.
+    rustix::process::setpriority_process(None, 0).ok();
     for &descriptor in descriptors.iter().filter(|&&descriptor| descriptor > 2) {
         // SAFETY: this only sets a flag, and fails harmlessly on a descriptor that has been closed.
         unsafe { libc::fcntl(descriptor, libc::F_SETFD, libc::FD_CLOEXEC) };

@@ -21,6 +21,7 @@ pub(super) struct Files {
     pub start_lock: PathBuf,
     pub settings: PathBuf,
     pub log: PathBuf,
+    pub witness: PathBuf,
     pub state_dir: PathBuf,
     /// Names the socket, however its path was spelt.
     pub identity: u64,
@@ -46,6 +47,7 @@ impl Files {
             start_lock: beside(".start"),
             settings: beside(".settings"),
             log: beside(".log"),
+            witness: beside(".generation"),
             state_dir: settings.state_dir.clone().unwrap_or_else(|| beside(".state")),
             identity,
             // FNV's low bits are its weakest.

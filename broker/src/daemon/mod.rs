@@ -10,7 +10,7 @@ mod settings;
 mod singleton;
 mod tracker;
 
-use std::{collections::BTreeSet, fs, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, fs, os::unix::fs::MetadataExt, sync::Arc, time::Duration};
 
 pub use detach::{Report, detach};
 pub use error::ServeError;
@@ -32,7 +32,7 @@ use crate::{
     placement::Node,
     processes,
     service::{MAX_MESSAGE_BYTES, Service},
-    store::{History, Store},
+    store::{Epoch, History, Store},
 };
 
 /// How long a broker that started on demand outlives its last use.
@@ -45,10 +45,16 @@ pub fn forget_settings(location: &Location) {
     fs::remove_file(Files::new(location, &Settings::default()).settings).ok();
 }
 
+/// Has a broker whose files were deleted put them back, if there is one.
+pub fn revive(location: &Location) {
+    singleton::call_beacon(&Files::new(location, &Settings::default()));
+}
+
 /// Runs the broker until it is told to stop. Without `settings` it was started on demand.
 pub fn serve(location: &Location, settings: Option<Settings>, report: &mut Report) -> Result<(), ServeError> {
     processes::check_kernel().map_err(ServeError::OldKernel)?;
     location.prepare()?;
+    processes::drop_own_mark();
     let role = if settings.is_some() { Role::Explicit } else { Role::OnDemand };
     let settings = settings.unwrap_or_else(|| Settings::remembered(location));
     let files = Files::new(location, &settings);
@@ -104,6 +110,7 @@ async fn run(
         tag: files.tag,
         pidfd_budget: descriptors / 4,
         idle_exit,
+        tenancy: claim.tenancy(files.socket.clone()),
     });
 
     let (acceptor, connections) = listener::Acceptor::new(descriptors - descriptors / 4);
@@ -186,7 +193,9 @@ fn recover(
 ) -> Result<(Ledger, Store), ServeError> {
     let proc_error = || ServeError::io("read", std::path::Path::new("/proc"));
     let boot_id = fs::read_to_string("/proc/sys/kernel/random/boot_id").map_err(proc_error())?;
-    let (mut store, loaded) = Store::open(&files.state_dir, boot_id.trim().to_owned(), &node.inventory)?;
+    let pid_namespace = fs::metadata("/proc/self/ns/pid").map_err(proc_error())?.ino();
+    let epoch = Epoch { boot_id: boot_id.trim().to_owned(), pid_namespace };
+    let (mut store, loaded) = Store::open(&files.state_dir, &files.witness, epoch, &node.inventory)?;
     let mut recovered = loaded.recovered;
     if !loaded.is_whole {
         recovered.strays = processes::find_strays(files.tag).map_err(proc_error())?;

@@ -9,7 +9,7 @@ use tokio::{
     task::JoinHandle,
 };
 
-use super::{monitor::Monitor, tracker::Tracker};
+use super::{monitor::Monitor, singleton::Tenancy, tracker::Tracker};
 use crate::{
     clock,
     driver::Driver,
@@ -50,7 +50,8 @@ pub struct Core {
     calls: HashMap<CallId, mpsc::Sender<Reply>>,
     sequencer: Option<mpsc::UnboundedSender<(PartId, News)>>,
     questions: Vec<Question>,
-    is_stopping: bool,
+    tenancy: Tenancy,
+    ending: Option<Ending>,
 }
 
 pub(super) struct Equipment {
@@ -61,17 +62,19 @@ pub(super) struct Equipment {
     pub tag: BrokerTag,
     pub pidfd_budget: usize,
     pub idle_exit: Option<Duration>,
+    pub tenancy: Tenancy,
 }
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Ending {
     Stopped,
     Idle,
+    Displaced,
 }
 
 impl Owner {
     pub(super) fn start(equipment: Equipment) -> (Self, JoinHandle<Ending>) {
-        let Equipment { ledger, store, history, driver, tag, pidfd_budget, idle_exit } = equipment;
+        let Equipment { ledger, store, history, driver, tag, pidfd_budget, idle_exit, tenancy } = equipment;
         let (jobs, inbox) = mpsc::unbounded_channel();
         let owner = Self(jobs);
         let core = Core {
@@ -85,7 +88,8 @@ impl Owner {
             calls: HashMap::new(),
             sequencer: None,
             questions: Vec::new(),
-            is_stopping: false,
+            tenancy,
+            ending: None,
         };
         (owner, tokio::spawn(core.run(inbox, idle_exit)))
     }
@@ -143,7 +147,7 @@ impl Core {
 
     pub fn stop(&mut self, now: Moment) {
         self.ledger.refuse_all_waiters(now);
-        self.is_stopping = true;
+        self.ending = Some(Ending::Stopped);
     }
 
     pub(super) fn rewrite_store(&mut self) {
@@ -175,8 +179,8 @@ impl Core {
             }
             jobs.drain(..).for_each(|job: Job| job(&mut self, now));
             self.step(now);
-            if self.is_stopping {
-                return Ending::Stopped;
+            if let Some(ending) = self.ending.take() {
+                return ending;
             }
 
             let is_idle = self.ledger.is_idle() && self.events.receiver_count() == 0;
@@ -201,6 +205,11 @@ impl Core {
             self.ledger.advance(now);
             let changes = self.ledger.take_changes();
             let has_changes = !changes.is_empty();
+            if has_changes && self.tenancy.is_lost() {
+                tracing::warn!("another broker has taken the socket, so this one leaves its clients to that");
+                self.ending = Some(Ending::Displaced);
+                return;
+            }
             if has_changes {
                 let outcome = self.store.save(&self.ledger, changes).map_err(|error| error.to_string());
                 if let (Err(error), None) = (&outcome, &self.store_failure) {

@@ -2,7 +2,8 @@
 //!
 //! A lock file is not enough, since its directory can be deleted. So the broker also listens on an
 //! abstract socket, its beacon. A second broker that finds the beacon calls it, and the first then
-//! puts its files back.
+//! puts its files back. From another network namespace the beacon cannot be seen, and the first
+//! broker exits as soon as it finds another's socket in its place.
 
 use std::{
     fs::{self, DirBuilder, File},
@@ -13,6 +14,11 @@ use std::{
             fs::{DirBuilderExt, FileTypeExt, MetadataExt, PermissionsExt},
             net::{SocketAddr, UnixListener, UnixStream},
         },
+    },
+    path::PathBuf,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
     },
     thread,
     time::{Duration, Instant},
@@ -42,6 +48,13 @@ pub(super) enum Role {
 pub(super) struct Claim {
     beacon: Option<UnixListener>,
     site: Site,
+    inode: Arc<AtomicU64>,
+}
+
+/// Tells whether another broker has taken the socket's path.
+pub(super) struct Tenancy {
+    socket: PathBuf,
+    inode: Arc<AtomicU64>,
 }
 
 /// What the broker holds in the file system.
@@ -62,10 +75,7 @@ impl Claim {
         let failed = || ServeError::io("claim", &files.socket);
         let folder = files.socket.parent().unwrap_or(&files.socket);
         fs::create_dir_all(folder).map_err(ServeError::io("create", folder))?;
-        // Jobs that each have a /dev/shm of their own may share a network namespace.
-        let device = fs::metadata(folder).map_err(failed())?.dev();
-        let address = SocketAddr::from_abstract_name(format!("gpubroker/{device:x}/{:x}", files.identity))
-            .map_err(failed())?;
+        let address = beacon_address(files).map_err(failed())?;
 
         let deadline = Instant::now() + YIELD_WITHIN;
         let beacon = loop {
@@ -105,7 +115,11 @@ impl Claim {
         if role == Role::Explicit {
             commit()?;
         }
-        Ok(Self { beacon, site })
+        Ok(Self { beacon, inode: Arc::new(site.inode.into()), site })
+    }
+
+    pub(super) fn tenancy(&self, socket: PathBuf) -> Tenancy {
+        Tenancy { socket, inode: Arc::clone(&self.inode) }
     }
 
     /// Starts accepting clients, and answers the beacon until the returned task is aborted.
@@ -117,7 +131,7 @@ impl Claim {
         acceptor: Acceptor,
         owner: Owner,
     ) -> io::Result<JoinHandle<()>> {
-        let Self { beacon, mut site } = self;
+        let Self { beacon, mut site, inode } = self;
         let mut accepting =
             site.listener.take().map(|listener| acceptor.accept_from(listener)).transpose()?;
         let beacon = beacon.map(super::listener::into_async).transpose()?;
@@ -137,6 +151,7 @@ impl Claim {
                     match reoccupy(&files, &settings, role) {
                         Ok(new_site) => {
                             site = new_site;
+                            inode.store(site.inode, Relaxed);
                             owner.ask(|core, _| core.rewrite_store()).await.ok();
                             accepting.iter().for_each(JoinHandle::abort);
                             accepting =
@@ -154,6 +169,22 @@ impl Claim {
             }
         }))
     }
+}
+
+impl Tenancy {
+    pub(super) fn is_lost(&self) -> bool {
+        fs::metadata(&self.socket).is_ok_and(|file| file.ino() != self.inode.load(Relaxed))
+    }
+}
+
+pub(super) fn call_beacon(files: &Files) {
+    beacon_address(files).map(|address| call(&address, files)).ok();
+}
+
+fn beacon_address(files: &Files) -> io::Result<SocketAddr> {
+    // Jobs that each have a /dev/shm of their own may share a network namespace.
+    let device = fs::metadata(files.socket.parent().unwrap_or(&files.socket))?.dev();
+    SocketAddr::from_abstract_name(format!("gpubroker/{device:x}/{:x}", files.identity))
 }
 
 fn reoccupy(files: &Files, settings: &Settings, role: Role) -> Result<Site, ServeError> {

@@ -12,6 +12,9 @@ use super::{StoreError, in_dir};
 
 const FOLDER: &str = "ledger";
 
+/// sled may fill a whole segment when it opens, which must fit in the ballast. It is part of the format.
+pub(super) const SEGMENT_BYTES: usize = 64 << 10;
+
 pub type Rows = BTreeMap<String, Vec<u8>>;
 
 pub(super) struct Database {
@@ -60,7 +63,8 @@ impl Database {
         }
         wait_until_unlocked(&path.join("db"))?;
         // sled's background flusher would fsync twice a second, even when idle.
-        let sled = sled::Config::new().path(path).cache_capacity(1 << 20).flush_every_ms(None).open()?;
+        let config = sled::Config::new().path(path).cache_capacity(1 << 20).flush_every_ms(None);
+        let sled = config.segment_size(SEGMENT_BYTES).open()?;
         let rows = sled
             .iter()
             .map(|row| row.map(|(key, value)| (String::from_utf8_lossy(&key).into_owned(), value.to_vec())));

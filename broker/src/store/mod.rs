@@ -3,6 +3,7 @@
 //! A flush survives the broker's death, though not a power cut. That is enough, because a reboot
 //! ends every lease. A store that cannot be read is set aside, never deleted.
 
+mod ballast;
 mod database;
 mod history;
 #[cfg(test)]
@@ -13,7 +14,7 @@ use std::{
     collections::BTreeSet,
     fs::{self, File},
     io,
-    os::unix::fs::FileExt,
+    os::unix::fs::{FileExt, OpenOptionsExt},
     path::{Path, PathBuf},
 };
 
@@ -28,19 +29,37 @@ use crate::{
 
 /// Raise it with any change that the last release could not read, and add a migration.
 const FORMAT: u32 = 1;
+/// The kernel gives the first pid namespace this inode, and every process can be seen from there.
+const HOST_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
 const HEADER_KEY: &str = "header";
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
     #[error("{}: {source}", path.display())]
     Io { path: PathBuf, source: io::Error },
-    #[error("{} is in format {found}, and this gpubroker reads only up to {FORMAT}; run the newer gpubroker that wrote it", path.display())]
+    #[error("{}: it is in format {found}, and this gpubroker reads only up to {FORMAT}; run the newer gpubroker that wrote it", path.display())]
     NewerFormat { path: PathBuf, found: u32 },
+    #[error(
+        "{}: its leases are of processes that cannot be seen from this container; start the broker outside it, \
+         with `gpubroker status`, or delete that directory if those jobs have ended",
+        .0.display()
+    )]
+    AnotherNamespace(PathBuf),
+}
+
+/// What stored pids and times are relative to.
+pub struct Epoch {
+    pub boot_id: String,
+    /// The inode of the broker's pid namespace.
+    pub pid_namespace: u64,
 }
 
 pub struct Store {
     dir: PathBuf,
-    boot_id: String,
+    /// Repeats the last generation. It lies beside the socket, so a database that is behind it has
+    /// lost its end, or was not the one last used.
+    witness: PathBuf,
+    epoch: Epoch,
     generation: u64,
     /// `None` after a failure, since sled then refuses everything until it is opened again.
     open: Option<Open>,
@@ -48,7 +67,6 @@ pub struct Store {
 
 struct Open {
     database: Database,
-    /// Holds the last generation too. A database that is behind it has lost something.
     witness: File,
     keys: BTreeSet<String>,
     /// The hashes of `keys`, combined.
@@ -64,12 +82,17 @@ pub struct Loaded {
 }
 
 impl Store {
-    pub fn open(dir: &Path, boot_id: String, inventory: &Inventory) -> Result<(Self, Loaded), StoreError> {
-        let mut store = Self { dir: dir.to_owned(), boot_id, generation: 0, open: None };
-        let witnessed: Option<u64> = fs::read_to_string(dir.join("generation"))
-            .ok()
-            .and_then(|text| text.strip_suffix('\n')?.trim().parse().ok());
-        let (mut open, rows) = Open::new(dir)?;
+    pub fn open(
+        dir: &Path,
+        witness: &Path,
+        epoch: Epoch,
+        inventory: &Inventory,
+    ) -> Result<(Self, Loaded), StoreError> {
+        let witnessed: Option<u64> =
+            fs::read_to_string(witness).ok().and_then(|text| text.strip_suffix('\n')?.trim().parse().ok());
+        let mut store =
+            Self { dir: dir.to_owned(), witness: witness.to_owned(), epoch, generation: 0, open: None };
+        let (mut open, rows) = ballast::with_room(dir, || store.open_files())?;
         let header = rows.get(HEADER_KEY);
         if let Some(found) =
             header.and_then(|bytes| records::format_of(bytes)).filter(|&found| found > FORMAT)
@@ -78,21 +101,25 @@ impl Store {
         }
 
         let header: Option<Header> = header.and_then(|bytes| serde_json::from_slice(bytes).ok());
-        let same_boot = header.as_ref().is_some_and(|header| header.boot_id == store.boot_id);
-        let (recovered, all_read) = records::decode(&rows, same_boot, inventory);
-        let is_whole = all_read
-            && witnessed.is_some()
+        let of_this_boot = header.as_ref().filter(|header| header.boot_id == store.epoch.boot_id);
+        let (recovered, all_read) = records::decode(&rows, of_this_boot.is_some(), inventory);
+        let sees_its_processes =
+            |header: &Header| [header.pid_namespace, HOST_PID_NAMESPACE].contains(&store.epoch.pid_namespace);
+        if !recovered.leases.is_empty() && !of_this_boot.is_some_and(sees_its_processes) {
+            return Err(StoreError::AnotherNamespace(dir.to_owned()));
+        }
+        let is_sound = all_read
             && header
                 .as_ref()
                 .is_some_and(|header| header.digest == open.digest && Some(header.generation) >= witnessed);
-        if !is_whole && open.database.had_content {
+        if !is_sound && open.database.had_content {
             drop(open);
             database::set_aside(dir, "it may have lost records")?;
-            open = Open::new(dir)?.0;
+            open = store.open_files()?.0;
         }
         store.generation = header.map_or(0, |header| header.generation).max(witnessed.unwrap_or(0));
         store.open = Some(open);
-        Ok((store, Loaded { recovered, is_whole }))
+        Ok((store, Loaded { recovered, is_whole: is_sound && witnessed.is_some() }))
     }
 
     /// Brings the store up to date with the ledger, all at once or not at all.
@@ -102,7 +129,7 @@ impl Store {
         }
         let mut open = match self.open.take() {
             Some(open) => open,
-            None => Open::new(&self.dir)?.0,
+            None => self.open_files()?.0,
         };
         let mut batch = sled::Batch::default();
         if !open.is_current {
@@ -124,7 +151,8 @@ impl Store {
         self.generation += 1;
         let header = Header {
             format: FORMAT,
-            boot_id: self.boot_id.clone(),
+            boot_id: self.epoch.boot_id.clone(),
+            pid_namespace: self.epoch.pid_namespace,
             generation: self.generation,
             digest: open.digest,
         };
@@ -143,21 +171,20 @@ impl Store {
         self.open = None;
         self.save(ledger, ledger.all_records())
     }
-}
 
-impl Open {
-    fn new(dir: &Path) -> Result<(Self, Rows), StoreError> {
-        let (database, rows) = Database::open(dir)?;
+    fn open_files(&self) -> Result<(Open, Rows), StoreError> {
+        let (database, rows) = Database::open(&self.dir)?;
         let witness = File::options()
             .write(true)
             .create(true)
-            .truncate(false)
-            .open(dir.join("generation"))
-            .map_err(in_dir(dir))?;
-        witness.set_len(21).map_err(in_dir(dir))?;
+            .mode(0o600)
+            .custom_flags(libc::O_NOFOLLOW)
+            .open(&self.witness);
+        let witness =
+            witness.and_then(|file| file.set_len(21).map(|()| file)).map_err(in_dir(&self.witness))?;
         let keys: BTreeSet<String> = rows.keys().filter(|key| *key != HEADER_KEY).cloned().collect();
         let digest = keys.iter().fold(0, |digest, key| digest ^ hash(key));
-        Ok((Self { database, witness, keys, digest, is_current: false }, rows))
+        Ok((Open { database, witness, keys, digest, is_current: false }, rows))
     }
 }
 

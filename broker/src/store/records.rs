@@ -20,6 +20,7 @@ use crate::{
 pub(super) struct Header {
     pub format: u32,
     pub boot_id: String,
+    pub pid_namespace: u64,
     pub generation: u64,
     pub digest: u64,
 }
@@ -57,6 +58,7 @@ struct SeatRecord {
     from_hook: bool,
     is_fenced: bool,
     claims: Vec<u64>,
+    spared: Vec<(u32, u64)>,
     /// With the request key. `None` once the holder has let go.
     holder: Option<(HolderRecord, String)>,
 }
@@ -199,6 +201,7 @@ impl SeatRecord {
             from_hook: seat.origin.from_hook,
             is_fenced: seat.origin.is_fenced,
             claims: seat.origin.claims.clone(),
+            spared: seat.spared.iter().map(|process| (process.pid, process.start_time)).collect(),
             holder,
         }
     }
@@ -244,6 +247,7 @@ impl SeatRecord {
                 is_fenced: self.is_fenced,
                 claims: self.claims.clone(),
             },
+            spared: self.spared.iter().map(|&(pid, start_time)| Process { pid, start_time }).collect(),
             life: match &self.holder {
                 Some((holder, key)) => {
                     Life::Held(holder.holder(), RequestKey { uid: Uid(self.uid), text: key.as_str().into() })
