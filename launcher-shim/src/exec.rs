@@ -23,6 +23,8 @@ const SHOWN_CHARACTERS: usize = 60;
 pub struct Task {
     program: PathBuf,
     words: Vec<OsString>,
+    /// Variables that it does not inherit.
+    dropped: &'static [&'static str],
 }
 
 /// Remembers how SIGPIPE was handled. It is ignored meanwhile, so that a broker's restart shows as
@@ -58,7 +60,7 @@ impl Task {
         for program in candidates {
             match program.metadata() {
                 Ok(file) if file.is_file() && access(&program, Access::EXEC_OK).is_ok() => {
-                    return Ok(Self { program, words });
+                    return Ok(Self { program, words, dropped: &[] });
                 }
                 Ok(_) => {
                     failure = Failure::CannotRun {
@@ -70,6 +72,10 @@ impl Task {
             }
         }
         Err(failure)
+    }
+
+    pub(crate) fn without(self, dropped: &'static [&'static str]) -> Self {
+        Self { dropped, ..self }
     }
 
     /// Waits for a seat and execs in it.
@@ -102,6 +108,9 @@ impl Task {
     pub(crate) fn command(&self, sigpipe: SigpipeGuard) -> Command {
         let mut command = Command::new(&self.program);
         command.arg0(&self.words[0]).args(&self.words[1..]);
+        for name in self.dropped {
+            command.env_remove(name);
+        }
         let restore = move || {
             sigpipe.restore();
             Ok(())

@@ -12,6 +12,8 @@ mod values;
 use clap::Parser;
 pub use exec::{SigpipeGuard, Task};
 pub use failure::{Failure, say};
+use gpubroker_client::Location;
+use gpubroker_proto::v1;
 pub use seat::{acquire, block_on, describe_seat};
 
 use crate::options::{BrokerArgs, CommandArgs, LaunchArgs, SeatArgs};
@@ -42,14 +44,33 @@ pub fn main() -> u8 {
     }
     match options::parse::<ShimArgs>() {
         Ok(args) => run(args, sigpipe).unwrap_or_else(|failure| failure.report()),
-        Err(code) => code,
+        Err(0) => 0,
+        Err(code) => {
+            let launch = v1::Launch { claims: launch::claims(), ..Default::default() };
+            seat::fail_launch(
+                launch,
+                Location::find(),
+                "its gpubroker-shim was given bad options".to_owned(),
+            );
+            code
+        }
     }
 }
 
 fn run(args: ShimArgs, sigpipe: SigpipeGuard) -> Result<u8, Failure> {
+    let (launch, location) = (args.launch.describe()?, args.broker.location());
     // mpirun looks in the working directory, but leaves that to its agent once there is one.
-    let task = Task::find(args.command.words, true)?;
-    let mut request = args.seat.request()?;
-    request.launch = Some(args.launch.describe()?);
-    task.run_in_seat(request, args.broker.location(), args.seat.verbose, sigpipe).map(|never| match never {})
+    let prepared = Task::find(args.command.words, true).and_then(|task| Ok((task, args.seat.request()?)));
+    let (task, request) = match prepared {
+        Ok(prepared) => prepared,
+        Err(failure) => {
+            let code = failure.report();
+            seat::fail_launch(launch, location, failure.to_string());
+            return Ok(code);
+        }
+    };
+    // These describe this launch, and would mislead one inside it.
+    let task = task.without(&["GPUBROKER_RANKS", "GPUBROKER_LOCAL_RANK_VAR"]);
+    let request = v1::AcquireRequest { launch: Some(launch), ..request };
+    match task.run_in_seat(request, location, args.seat.verbose, sigpipe)? {}
 }

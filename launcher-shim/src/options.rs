@@ -220,6 +220,7 @@ impl LaunchArgs {
             claims: launch::claims(),
             ranks: self.ranks.unwrap_or(0),
             rank_variable: rank_variable.transpose()?,
+            failure: String::new(),
         })
     }
 }

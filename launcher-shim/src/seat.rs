@@ -1,5 +1,7 @@
 //! Getting a seat, and telling the user what they need to know about it.
 
+use std::time::Duration;
+
 use gpubroker_client::{Client, Lease, Location};
 use gpubroker_proto::v1;
 
@@ -39,6 +41,16 @@ pub async fn acquire(
         say(format_args!("lease {}, {} ({})", grant.lease_id, describe_seat(seat), grant.reason));
     }
     Ok(lease)
+}
+
+/// Tells the broker that this rank cannot run, so that the rest of its launch need not wait for it.
+pub(crate) fn fail_launch(launch: v1::Launch, location: Location, failure: String) {
+    if launch.ranks > 1 || launch.claims.iter().any(|claim| claim.local_size.max(claim.world_size) > 1) {
+        let request =
+            v1::AcquireRequest { launch: Some(v1::Launch { failure, ..launch }), ..Default::default() };
+        let tell = async { Client::at(location)?.acquire(request.into()).await };
+        block_on(async { tokio::time::timeout(Duration::from_secs(2), tell).await }).ok();
+    }
 }
 
 pub fn describe_seat(seat: &v1::Seat) -> String {

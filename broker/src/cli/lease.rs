@@ -7,7 +7,7 @@ use std::{
 };
 
 use clap::CommandFactory;
-use gpubroker_client::{Location, cpus_of, mark_process};
+use gpubroker_client::{Location, cpus_of};
 use gpubroker_launcher_shim::{
     Failure, block_on,
     options::{self, SeatArgs},
@@ -79,10 +79,6 @@ fn take_lease(args: &AcquireArgs, location: Location) -> Result<String, CliError
     let grant = lease.grant();
 
     if let Some(pid) = args.pid.and_then(|pid| Pid::from_raw(pid.try_into().ok()?)) {
-        // A shell inside another lease keeps that one's mark, which it needs again after a release.
-        if grant.parent_lease_id.is_empty() {
-            mark_process(Some(pid), grant.mark);
-        }
         cpus_of(grant).map(|cpus| rustix::thread::sched_setaffinity(Some(pid), &cpus));
     }
     Ok(if args.json { json::to_pretty(grant) } else { shell_commands(grant, &location) })
@@ -101,7 +97,11 @@ fn shell_commands(grant: &v1::Grant, location: &Location) -> String {
         .filter(|(name, _)| is_identifier(name))
         .map(|(name, value)| format!("export {name}={}\n", quoted(&value)));
     let unsets = grant.unset_environment.iter().filter(|name| is_identifier(name));
-    sets.chain(unsets.map(|name| format!("unset {name}\n"))).collect()
+    // The mark for children that lose their environment. Shells differ in the limit's letter. A shell
+    // inside another lease keeps that one's mark, which it needs again after a release.
+    let limit = |letter| format!("ulimit -S -{letter} {} 2> /dev/null", grant.mark);
+    let mark = grant.parent_lease_id.is_empty().then(|| format!("{} || {} || :\n", limit('x'), limit('w')));
+    sets.chain(unsets.map(|name| format!("unset {name}\n"))).chain(mark).collect()
 }
 
 /// `eval` drops our exit status, and a script must not go on without its GPUs.

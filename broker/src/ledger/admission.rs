@@ -182,7 +182,9 @@ impl Ledger {
         if members.iter().any(|member| member.scope != scope) {
             return Err(Refusal::RanksDisagree("which lease they run in".to_owned()));
         }
-        if scope.is_some_and(|parent| self.seat(parent).is_none_or(|(_, seat)| !seat.is_live())) {
+        if scope.is_some_and(|parent| {
+            self.seat(parent).is_none_or(|(_, seat)| !seat.is_live() && !self.scopes.contains_key(&scope))
+        }) {
             return Err(Refusal::ParentEnded);
         }
         self.open_scope(scope);

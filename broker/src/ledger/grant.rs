@@ -46,7 +46,7 @@ impl Ledger {
         for (member, placement) in waiter.members.iter().zip(placements) {
             let gpus = || placement.holdings.iter().map(|holding| holding.device.gpu);
             let mut marks =
-                std::iter::repeat_with(|| self.marks.next(gpus(), self.node.inventory.gpus.len()));
+                std::iter::repeat_with(|| self.marks.next(scope, gpus(), self.node.inventory.gpus.len()));
             let Some(mark) = marks.find(|mark| !self.seats.contains_key(mark)) else { return };
             let holder = match member.holder {
                 Holder::Stream(_) => Holder::Stream(Some(member.call)),
@@ -61,6 +61,7 @@ impl Ledger {
                 is_bound: member.ask.binding != Binding::None,
                 placement,
                 origin: member.origin.clone(),
+                spared: Vec::new(),
                 life: Life::Held(holder, member.key.clone()),
             });
         }

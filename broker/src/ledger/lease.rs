@@ -31,6 +31,8 @@ pub struct Seat {
     /// Whether its processes are bound to `placement.cpus`.
     pub is_bound: bool,
     pub origin: Origin,
+    /// Processes that gave the seat up, and so do not keep it alive though they carry its mark.
+    pub spared: Vec<Process>,
     pub life: Life,
 }
 

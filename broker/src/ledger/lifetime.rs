@@ -7,6 +7,9 @@ use super::{
     Search, timers::Timer,
 };
 
+/// Each release adds its caller and that one's ancestors.
+const MAX_SPARED: usize = 64;
+
 /// What a process's end matters to.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Dependent {
@@ -24,7 +27,7 @@ impl Ledger {
                         others.retain(|other| *other != process)
                     }
                     // What was stored names a process that is gone, which recovery handles.
-                    _ => self.search(mark, Vec::new()),
+                    _ => self.search(mark),
                 },
             }
         }
@@ -46,16 +49,21 @@ impl Ledger {
 
     /// The holder let go, though it may still run. Processes in `spared` asked for that.
     pub(super) fn lose_holder(&mut self, mark: Mark, spared: Vec<Process>) {
-        if self.seat(mark).is_some_and(|(_, seat)| matches!(seat.life, Life::Held(..) | Life::Descendants(_)))
-        {
-            self.changes.insert(Change::Seat(mark));
-            self.search(mark, spared);
-        }
+        let Some(seat) =
+            self.seat_mut(mark).filter(|seat| matches!(seat.life, Life::Held(..) | Life::Descendants(_)))
+        else {
+            return;
+        };
+        seat.spared.splice(..0, spared);
+        seat.spared.truncate(MAX_SPARED);
+        self.changes.insert(Change::Seat(mark));
+        self.search(mark);
     }
 
-    pub(super) fn search(&mut self, mark: Mark, spared: Vec<Process>) {
+    pub(super) fn search(&mut self, mark: Mark) {
         let Some((lease, seat)) = self.seat(mark) else { return };
-        let search = Search { mark, uid: lease.uid, known: seat.processes().to_vec(), spared };
+        let search =
+            Search { mark, uid: lease.uid, known: seat.processes().to_vec(), spared: seat.spared.clone() };
         self.set_life(mark, Life::Searching(search.known.clone()));
         self.effects.push(Effect::Search(search));
     }

@@ -1,7 +1,8 @@
 //! The number that a seat's processes carry, in their environment and their soft `RLIMIT_LOCKS`.
 //!
-//! From the top: a zero bit, a one bit, 22 bits that name the broker, a 24-bit serial, and 16 bits
-//! that say which GPUs. So a broker that lost its store can tell from a process alone what it holds.
+//! From the top: a zero bit, a one bit, 22 bits that name the broker, 2 for how deeply the seat is
+//! nested, a 22-bit serial, and 16 that say which GPUs. So a broker that lost its store can tell from
+//! a process alone what it holds.
 
 use std::collections::BTreeSet;
 
@@ -15,7 +16,9 @@ pub struct Mark(pub u64);
 pub struct BrokerTag(u64);
 
 const GPU_BITS: usize = 16;
-const SERIAL_BITS: usize = 24;
+const SERIAL_BITS: usize = 22;
+const DEPTH_BITS: usize = 2;
+const DEEPEST: u64 = (1 << DEPTH_BITS) - 1;
 const TAG_BITS: usize = 22;
 
 impl BrokerTag {
@@ -24,11 +27,15 @@ impl BrokerTag {
     }
 
     pub fn recognise(self, number: u64) -> Option<Mark> {
-        (number >> (GPU_BITS + SERIAL_BITS) == self.0).then_some(Mark(number))
+        (number >> (GPU_BITS + SERIAL_BITS + DEPTH_BITS) == self.0).then_some(Mark(number))
     }
 }
 
 impl Mark {
+    pub(super) fn depth(self) -> u64 {
+        self.0 >> (GPU_BITS + SERIAL_BITS) & DEEPEST
+    }
+
     /// Exact for up to 16 GPUs. Beyond that, neighbours share a bit and are included.
     pub(super) fn gpus(self, gpu_count: usize) -> BTreeSet<GpuIndex> {
         (0..gpu_count as u16).map(GpuIndex).filter(|&gpu| self.0 & bit(gpu, gpu_count) != 0).collect()
@@ -49,9 +56,15 @@ impl Mint {
         Self { tag, serial: first_serial }
     }
 
-    pub(super) fn next(&mut self, gpus: impl Iterator<Item = GpuIndex>, gpu_count: usize) -> Mark {
+    pub(super) fn next(
+        &mut self,
+        parent: Option<Mark>,
+        gpus: impl Iterator<Item = GpuIndex>,
+        gpu_count: usize,
+    ) -> Mark {
         self.serial = self.serial.wrapping_add(1) & ((1 << SERIAL_BITS) - 1);
         let gpus = gpus.fold(0, |bits, gpu| bits | bit(gpu, gpu_count));
-        Mark((self.tag.0 << SERIAL_BITS | u64::from(self.serial)) << GPU_BITS | gpus)
+        let depth = parent.map_or(0, |parent| (parent.depth() + 1).min(DEEPEST));
+        Mark(((self.tag.0 << DEPTH_BITS | depth) << SERIAL_BITS | u64::from(self.serial)) << GPU_BITS | gpus)
     }
 }

@@ -86,6 +86,7 @@ impl Ledger {
         for stray in recovered.strays.into_iter().filter(|stray| !self.seats.contains_key(&stray.mark)) {
             strays.entry(stray.mark).or_default().push(stray);
         }
+        // Marks sort by depth, so parents come first.
         strays.into_values().for_each(|strays| self.adopt(now, &strays));
 
         for place in recovered.places {
@@ -112,7 +113,7 @@ impl Ledger {
         for (mark, is_held) in seats {
             match is_held {
                 true => self.start_holding(now, mark),
-                false => self.search(mark, Vec::new()),
+                false => self.search(mark),
             }
         }
     }
@@ -121,6 +122,12 @@ impl Ledger {
     fn adopt(&mut self, now: Moment, strays: &[Stray]) {
         let Stray { mark, uid, ref name, .. } = strays[0];
         let gpus = mark.gpus(self.node.inventory.gpus.len());
+        let encloses = |parent: &&Mark| {
+            let is_around =
+                |(lease, seat): (&Lease, &Seat)| lease.uid == uid && gpus.is_subset(&seat.gpus().collect());
+            parent.depth() < mark.depth() && self.seat(**parent).is_some_and(is_around)
+        };
+        let scope = self.seats.keys().rev().find(encloses).copied();
         let holdings: Vec<Holding> =
             gpus.into_iter().map(|gpu| Holding { device: gpu.into(), share: Share::WHOLE }).collect();
         if holdings.is_empty() {
@@ -132,6 +139,7 @@ impl Ledger {
             placement: Placement { holdings, ..Placement::default() },
             is_bound: false,
             origin: Origin::default(),
+            spared: Vec::new(),
             life: Life::Searching(strays.iter().map(|stray| stray.process).collect()),
         };
         let lease = Lease {
@@ -139,7 +147,7 @@ impl Ledger {
             uid,
             name: format!("{name} (recovered)"),
             launcher: String::new(),
-            scope: None,
+            scope,
             ticket: self.take_ticket(),
             is_unordered: false,
             freed_together: false,

@@ -126,8 +126,16 @@ impl Ledger {
 
     /// The GPUs of the innermost fenced seat that this one is, or is inside.
     pub fn fence_around(&self, mark: Mark) -> Option<BTreeSet<GpuIndex>> {
-        let mut outwards = std::iter::successors(self.seat(mark), |(lease, _)| self.seat(lease.scope?));
-        outwards.find(|(_, seat)| seat.origin.is_fenced).map(|(_, seat)| seat.gpus().collect())
+        self.outwards(mark).find(|seat| seat.origin.is_fenced).map(|seat| seat.gpus().collect())
+    }
+
+    /// The seat itself if it has GPUs, or else the nearest around it that has.
+    pub fn nearest_with_gpus(&self, mark: Mark) -> Option<&Seat> {
+        self.outwards(mark).find(|seat| !seat.placement.holdings.is_empty())
+    }
+
+    fn outwards(&self, mark: Mark) -> impl Iterator<Item = &Seat> {
+        std::iter::successors(self.seat(mark), |(lease, _)| self.seat(lease.scope?)).map(|(_, seat)| seat)
     }
 
     /// The first of these seats that is live and the user's own.

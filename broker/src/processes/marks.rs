@@ -11,6 +11,8 @@ use procfs::{
     process::{LimitValue, Limits, StatFlags},
 };
 
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
 use crate::{
     environment,
     ledger::{BrokerTag, Mark},
@@ -27,6 +29,12 @@ pub fn marks_of(tag: BrokerTag, pid: u32) -> Vec<Mark> {
         .into_iter()
         .chain(limit_mark(tag, pid))
         .collect()
+}
+
+/// A broker that was started inside a lease must not keep it alive.
+pub fn drop_own_mark() {
+    let limit = getrlimit(Resource::Locks);
+    setrlimit(Resource::Locks, Rlimit { current: limit.maximum, ..limit }).ok();
 }
 
 pub fn limit_mark(tag: BrokerTag, pid: u32) -> Option<Mark> {

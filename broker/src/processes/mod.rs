@@ -8,7 +8,7 @@ mod watch;
 use std::fs;
 
 pub use cursor::Cursor;
-pub use marks::{limit_mark, marks_of};
+pub use marks::{drop_own_mark, limit_mark, marks_of};
 use procfs::{
     FromRead,
     process::{Stat, StatFlags, Status},

@@ -54,7 +54,7 @@ fn sweep(
     mut since: Option<Cursor>,
     mut visit: impl FnMut(u32, &[Mark]),
 ) -> io::Result<()> {
-    let mut seen = BTreeSet::new();
+    let mut seen = BTreeSet::from([std::process::id()]);
     let mut look_at = |pids: Vec<u32>| -> io::Result<bool> {
         let before = seen.len();
         for pid in pids {

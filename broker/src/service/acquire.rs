@@ -25,7 +25,7 @@ use crate::{
     inventory::GpuAccess,
     ledger::{CallId, Granted, Holder, Membership, Moment, Origin, Reply, Request, RequestKey},
     placement::{Amount, Binding},
-    processes, view,
+    processes, text, view,
 };
 
 /// The call's stream. Dropping it tells the ledger that the client has gone.
@@ -56,8 +56,9 @@ pub(super) async fn start(
         Ok(Holder::Process(holder)) => Some(holder),
         _ => peer.process,
     };
-    let identified =
-        message.launch.as_ref().map(|launch| launch::identify(launch, peer.uid, rank, enclosing.as_ref()));
+    let identified = message.launch.as_ref().map(|launch| {
+        launch::identify(launch, peer.uid, rank, enclosing.as_ref().filter(|seat| seat.has_gpus))
+    });
     let identified = identified.transpose()?.flatten();
     let launcher = identified
         .as_ref()
@@ -110,6 +111,11 @@ struct Draft<'a> {
 impl Draft<'_> {
     fn finish(self, caller: v1::Caller, launcher: (Launcher, bool)) -> Result<(Request, Intent), Rejection> {
         let Self { service, peer, call, message, membership, enclosing } = self;
+        if let Some(launch) = message.launch.as_ref().filter(|launch| !launch.failure.is_empty()) {
+            return Err(Rejection::RankFailed(text::plain(
+                &launch.failure.chars().take(MAX_NAME_BYTES).collect::<String>(),
+            )));
+        }
         within_limit("the length in bytes of the request key", message.request_key.len(), MAX_NAME_BYTES)?;
         let options = message.options.unwrap_or_default();
         let (mut ask, mut intent) =

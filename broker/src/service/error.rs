@@ -19,6 +19,9 @@ pub(super) enum Rejection {
     /// The shim's words on a launcher's variable.
     #[error("{0}")]
     BadLauncherVariable(String),
+    /// The shim's words on why its rank cannot run.
+    #[error("{0}")]
+    RankFailed(String),
     #[error(
         "{name}={rank} is not below the launch's {size} local ranks; unset it, or use --local-rank-var and --ranks"
     )]
@@ -29,7 +32,8 @@ pub(super) enum Rejection {
     CannotFence(crate::inventory::GpuIndex),
     #[error(
         "the broker cannot see this process, which is on another node or outside its pid namespace; bind the \
-         lease to a stream or a time to live, or run the broker outside the container"
+         lease to a stream or a time to live, or run `gpubroker stop` and then `gpubroker serve --detach` outside \
+         any container"
     )]
     InvisibleCaller,
     #[error("there is no process {0}; name one that is running")]
@@ -43,7 +47,7 @@ pub(super) enum Rejection {
     #[error("the caller's identity is unknown; connect through the broker's Unix socket")]
     Anonymous,
     #[error(
-        "you have {0} connections to the broker, which is the limit; let some finish, or raise the broker's `ulimit -Hn`"
+        "you have {0} connections to the broker, which is the limit; let some finish, or restart the broker (`gpubroker stop`, then `gpubroker serve --detach`) with a higher `ulimit -Hn`"
     )]
     TooManyConnections(usize),
     #[error("you have {0} watches open, which is the limit; close some")]
@@ -71,7 +75,7 @@ impl From<Rejection> for Status {
             | BadLauncherVariable(_)
             | RankOutOfRange { .. }
             | UnknownSize(_) => Code::InvalidArgument,
-            CannotFence(_) | InvisibleCaller => Code::FailedPrecondition,
+            CannotFence(_) | InvisibleCaller | RankFailed(_) => Code::FailedPrecondition,
             NoProcess(_) | NoSeat { .. } => Code::NotFound,
             NotYourProcess(_) | NotAdmin(_) => Code::PermissionDenied,
             Anonymous => Code::Unauthenticated,

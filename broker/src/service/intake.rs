@@ -22,7 +22,7 @@ const MAX_ENVIRONMENT_BYTES: usize = 32 << 10;
 const MAX_LIST_BYTES: usize = 16 << 10;
 const MAX_DEVICE_FILES: usize = 1024;
 
-/// The live seat that a caller runs in.
+/// The nearest seat with GPUs that a caller runs in, or else the one without.
 pub(super) struct Enclosing {
     pub mark: Mark,
     pub holder: Option<Process>,
@@ -56,13 +56,20 @@ impl Enclosing {
     }
 
     pub(super) fn look_up(ledger: &Ledger, uid: Uid, marks: &[Mark]) -> Option<Self> {
-        let seat = ledger.enclosing_seat(uid, marks)?;
+        let innermost = ledger.enclosing_seat(uid, marks)?;
+        let seat = ledger.nearest_with_gpus(innermost.mark).unwrap_or(innermost);
         let holder = match seat.life {
             Life::Held(Holder::Process(holder), _) => Some(holder),
             _ => None,
         };
         let (mark, has_gpus) = (seat.mark, !seat.placement.holdings.is_empty());
-        Some(Self { mark, holder, origin: seat.origin.clone(), has_gpus, fence: ledger.fence_around(mark) })
+        Some(Self {
+            mark,
+            holder,
+            origin: seat.origin.clone(),
+            has_gpus,
+            fence: ledger.fence_around(innermost.mark),
+        })
     }
 
     /// A seat with no GPU is no parent.

@@ -22,6 +22,9 @@ pub type Stub = BrokerClient<Channel>;
 /// How long past its timeout a request waits for the broker to say so.
 const SILENCE_ALLOWED: Duration = Duration::from_secs(15);
 
+/// Longer than a broker may spend on a cold driver before it answers.
+const ANSWER_WITHIN: Duration = Duration::from_secs(90);
+
 /// A connection that is made on first use, and again when it breaks. Clones share it.
 #[derive(Clone, Debug)]
 pub struct Client {
@@ -101,7 +104,7 @@ impl Client {
     {
         let mut backoff = Backoff::default();
         loop {
-            match call(self.stub.clone()).await.map_err(Error::from) {
+            match within(Some(ANSWER_WITHIN), call(self.stub.clone())).await {
                 Err(error) if self.may_pass(&error) && backoff.wait().await => {}
                 outcome => return outcome.map(Response::into_inner),
             }

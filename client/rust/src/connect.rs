@@ -41,6 +41,9 @@ pub(crate) async fn connect(location: Location) -> Result<UnixStream, ConnectErr
 
 fn no_broker(location: &Location, error: &io::Error) -> ConnectError {
     let remedy = match location.origin {
+        _ if error.kind() == ErrorKind::InvalidInput => {
+            "a socket's path may have 107 bytes, so choose a shorter GPUBROKER_SOCKET or GPUBROKER_PRIVATE_DIR"
+        }
         Origin::Named => "start one with `gpubroker serve --socket` and that path, or unset GPUBROKER_SOCKET",
         Origin::System => "ask the admin to start the gpubroker service",
         Origin::Private(_) => "run `gpubroker serve` to see why it does not start",

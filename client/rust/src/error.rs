@@ -17,7 +17,7 @@ pub enum Error {
     /// The connection broke again and again.
     #[error("the broker keeps dropping the connection ({0}); see its log")]
     Interrupted(String),
-    /// The request had a timeout, and the broker stayed silent well past it.
+    /// The broker stayed silent for far longer than the call could take.
     #[error("the broker has not answered for {} seconds; it may be stopped or hung", .0.as_secs())]
     Silent(Duration),
 }

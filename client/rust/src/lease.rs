@@ -6,7 +6,7 @@ use gpubroker_proto::v1::{self, acquire_request::Holder};
 use tokio::task::JoinHandle;
 use tonic::Streaming;
 
-use crate::{Client, Error, Location, bind_to, cpus_of, mark_process};
+use crate::{Client, Error, Location, bind_to, cpus_of, mark_process, task::has_another_brokers_mark};
 
 /// GPUs that are the caller's. However it is bound, it also lasts while tasks run that were
 /// started through [`Self::apply_to`].
@@ -55,8 +55,12 @@ impl Lease {
             task.env_remove(name);
         }
         let (mark, cpus) = (self.grant.mark, cpus_of(&self.grant));
+        // A simulation inside a real lease must not hide the task from the real broker.
+        let is_simulated = self.grant.simulated;
         let prepare = move || {
-            mark_process(None, mark);
+            if !(is_simulated && has_another_brokers_mark(mark)) {
+                mark_process(None, mark);
+            }
             cpus.as_ref().map_or(Ok(()), bind_to)
         };
         // SAFETY: the closure makes only system calls, and neither allocates nor takes a lock.

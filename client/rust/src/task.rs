@@ -14,6 +14,13 @@ pub fn mark_process(pid: Option<Pid>, mark: u64) {
     prlimit(pid, Resource::Locks, Rlimit { current: Some(mark), ..getrlimit(Resource::Locks) }).ok();
 }
 
+/// A mark's top 24 bits are `01` and the broker's tag.
+pub(crate) fn has_another_brokers_mark(mark: u64) -> bool {
+    getrlimit(Resource::Locks)
+        .current
+        .is_some_and(|current| current >> 62 == 1 && current >> 40 != mark >> 40)
+}
+
 /// The CPUs that the grant asks a task to be bound to, if it does.
 pub fn cpus_of(grant: &v1::Grant) -> Option<CpuSet> {
     let mut cpus = CpuSet::new();

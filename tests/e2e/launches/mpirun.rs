@@ -228,3 +228,28 @@ fn ranks_that_outlive_a_killed_mpirun_keep_their_gpus() {
         host.becomes_idle();
     }
 }
+
+#[test]
+#[cfg_attr(not(have_tools), ignore = "needs MPI")]
+fn a_rank_that_cannot_run_fails_the_others_at_once() {
+    let host = Host::simulating("p4d");
+    for (bad, cause) in [("./typo", "command not found"), ("--gpsu 1 true", "bad options")] {
+        let outcome =
+            host.run(&format!("{HYDRA} -n 1 gpubroker-shim {bad} : -n 1 gpubroker-shim hold never"));
+        assert!(
+            outcome.stderr.lines().any(|line| line.contains("another rank") && line.contains(cause)),
+            "{outcome:?}"
+        );
+    }
+    host.becomes_idle();
+}
+
+#[test]
+#[cfg_attr(not(have_tools), ignore = "needs MPI")]
+fn ranks_are_gathered_again_inside_seats_without_gpus_but_not_inside_others() {
+    let host = Host::simulating("p4d");
+    host.run(&format!("{HYDRA} -n 2 gpubroker-shim --gpus 0 gpubroker-shim --gpus 5 true"))
+        .fails(125, &["10 GPUs for 2 ranks"]);
+    let seats = host.granted(&format!("GPUBROKER_RANKS=2 {HYDRA} -n 2 gpubroker-shim gpubroker-shim"));
+    assert_eq!(column(&seats, "CUDA_VISIBLE_DEVICES"), ["0", "1"]);
+}

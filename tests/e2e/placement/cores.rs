@@ -19,7 +19,7 @@ async fn kept(host: &Host, bindings: Vec<Vec<u32>>) -> Vec<v1::Seat> {
             launch: Some(v1::Launch {
                 ranks: size,
                 rank_variable: Some(v1::RankVariable { name: "R".into(), value: rank }),
-                claims: vec![],
+                ..Default::default()
             }),
             ..Default::default()
         };

@@ -18,7 +18,7 @@ use crate::support::*;
 fn random_launch(random: &mut fastrand::Rng) -> String {
     let work = format!("occupy sh -c 'echo >> ran; sleep 0.0{}'", random.u8(..4));
     let (gpus, count) = (random.usize(1..=4), random.usize(2..=4));
-    match random.u8(..8) {
+    match random.u8(..10) {
         0 if cfg!(have_tools) => format!("{HYDRA} -n {count} gpubroker-shim --timeout 20 {work}"),
         1 if cfg!(have_tools) && random.u8(..4) == 0 => {
             format!("TMPDIR=$(mktemp -d) {OPEN_MPI_4} -n {count} gpubroker-shim --timeout 20 {work}")
@@ -27,6 +27,8 @@ fn random_launch(random: &mut fastrand::Rng) -> String {
         3 => format!("gpubroker run --gpus {gpus} setsid --fork {work}"),
         4 => format!("gpubroker run --gpus {gpus} xargs -a <(seq {count}) -P 0 -I % gpubroker run {work}"),
         5 => format!("gpubroker run --gpus {gpus} --timeout 20ms {work}"),
+        6 => format!("gpubroker run --gpus 1/{count} {}", work.replace("occupy", "occupy --shared")),
+        7 => format!("eval \"$(gpubroker acquire --gpus {gpus} --pid $$)\"; {work}; gpubroker release"),
         _ => format!("gpubroker run --gpus {gpus} {work}"),
     }
 }

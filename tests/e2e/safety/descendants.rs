@@ -125,3 +125,42 @@ fn a_parent_outlives_the_leases_served_from_it() {
     drop(gate);
     host.becomes_idle();
 }
+
+#[test]
+fn a_simulation_inside_a_lease_does_not_hide_its_task() {
+    the_child_holds_the_lease("setsid --fork gpubroker run --simulate frontier hold child");
+}
+
+#[test]
+fn a_shells_children_hold_its_lease_without_their_environment() {
+    for shell in ["bash", "dash"] {
+        let host = Host::simulating("p4d");
+        let _gate = host.gate("child");
+        let child = "env -i PATH=\"$PATH\" TEST_DIR=\"$TEST_DIR\" setsid --fork hold child";
+        host.run(&format!("{shell} -c 'eval \"$(gpubroker acquire --gpus 8 --pid $$)\"; {child}'")).ok();
+        host.seat("child");
+        host.run("gpubroker run --timeout 200ms true").fails(124, &["with 0 free"]);
+    }
+}
+
+#[test]
+fn a_shell_that_released_its_lease_does_not_get_it_back() {
+    let host = Host::simulating("p4d");
+    let child = host.gate("child");
+    // The shell waits in a builtin, since any child of its own would carry the mark.
+    let script = "hold child & gpubroker release; mkfifo fifo; echo released >&2; read < fifo";
+    let shell = host.start(&format!("eval \"$(gpubroker acquire --gpus 8 --pid $$)\"; {script}"));
+    shell.says("released");
+    host.kill_broker();
+    assert_eq!(host.status().leases.len(), 1);
+    drop(child);
+    host.becomes_idle();
+}
+
+#[test]
+fn a_broker_that_was_started_inside_a_lease_does_not_keep_it() {
+    let host = Host::simulating("p4d");
+    let job = host.start("gpubroker run --gpus 8 sh -c 'gpubroker serve 2> log & until grep -q serving log; do sleep 0.01; done'");
+    job.finish().ok();
+    host.becomes_idle();
+}

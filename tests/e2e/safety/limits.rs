@@ -94,3 +94,22 @@ fn a_node_may_have_256_gpus_and_its_file_16_mib() {
     host.run(&format!("truncate -s 10G huge.xml; {CAPPED} run --simulate huge.xml true"))
         .fails(125, &["16 MiB"]);
 }
+
+#[tokio::test]
+async fn a_user_may_have_20000_seats() {
+    let (_host, mut broker, client) = capped_broker("p4d");
+    let request = || {
+        let options = v1::Options { amount: Some(v1::options::Amount::Gpus(0)), ..Default::default() };
+        bare(v1::AcquireRequest { options: Some(options), ..Default::default() })
+    };
+    for _ in 0..20 {
+        let batch = JoinSet::from_iter(
+            (0..1000)
+                .map(|_| client.clone())
+                .map(|client| async move { client.acquire(request()).await.map(drop) }),
+        );
+        assert!(batch.join_all().await.iter().all(Result::is_ok));
+    }
+    assert!(client.acquire(request()).await.unwrap_err().to_string().contains("20000 seats"));
+    assert!(!broker.has_ended());
+}

@@ -111,3 +111,10 @@ fn cancelling_at_any_step_leaves_nothing_held() {
     host.becomes_idle();
     assert!(host.seats_so_far("never").is_empty());
 }
+
+#[test]
+fn a_seat_without_gpus_does_not_hide_the_lease_around_it() {
+    let seats = Host::simulating("p4d")
+        .granted("gpubroker run --gpus 2 --from 6-7 gpubroker run --gpus 0 gpubroker run --gpus 2");
+    assert_eq!(seats[0].get("CUDA_VISIBLE_DEVICES"), "6,7");
+}

@@ -167,6 +167,10 @@ fn a_full_disk_refuses_new_grants_clearly_and_loses_nothing() {
         cat /dev/zero > disk/filler 2> /dev/null || true
         for _ in $(seq 2000); do gpubroker run true 2> refusal || break; done
         if gpubroker run touch ran; then exit 1; fi
+        for _ in 1 2 3; do
+            kill -9 $(gpubroker status --json | sed -n 's/.*broker_pid.: \\(.*\\),/\\1/p')
+            cat /dev/zero >> disk/filler 2> /dev/null || true
+        done
         gpubroker status --json > while-full
         rm disk/filler
         gpubroker run --gpus 6 true";
@@ -183,4 +187,57 @@ fn a_full_disk_refuses_new_grants_clearly_and_loses_nothing() {
     host.run(&format!("cp -r /proc/{pid}/root/$PWD/disk/state disk")).ok();
     host.kill_broker();
     assert_eq!(host.status_when("one lease", |status| status.leases.len() == 1).leases[0].name, "precious");
+}
+
+#[test]
+fn a_store_that_was_not_the_last_one_used_is_not_trusted() {
+    let host = Host::simulating("p4d");
+    host.run("gpubroker run true && gpubroker serve --detach --state-dir elsewhere").ok();
+    let _job = host.holding("gpubroker run --gpus 8", "job");
+    host.seat("job");
+    host.run("gpubroker stop; gpubroker run --timeout 100ms true").fails(124, &["with 0 free"]);
+}
+
+#[test]
+fn after_a_lost_store_siblings_inside_a_lease_still_do_not_collide() {
+    let host = Host::simulating("p4d");
+    let _first = host.gate("first");
+    let script = "gpubroker run hold first & \"$@\"; gpubroker run hold second";
+    let (gate, outer) = host.holding(&format!("gpubroker run --gpus 2 sh -c '{script}' -"), "outer");
+    assert_eq!(host.seat("first").gpus(), "0");
+    host.kill_broker();
+    fs::remove_dir_all(host.path("private")).unwrap();
+    drop(gate);
+    outer.finish().ok();
+    assert_eq!(host.seat("second").gpus(), "1");
+}
+
+#[test]
+#[cfg_attr(not(have_root), ignore = "needs root")]
+fn a_broker_inside_a_container_does_not_take_the_hosts_jobs_for_dead() {
+    let host = Host::simulating("p4d");
+    let _job = host.holding("gpubroker run --gpus 8", "job");
+    host.seat("job");
+    host.kill_broker();
+    let contained = "unshare --pid --fork --kill-child --mount-proc gpubroker run --timeout 100ms true";
+    host.run(contained).fails(125, &["cannot be seen from this container", "outside it"]);
+    assert_eq!(host.status().leases.len(), 1);
+    host.run(contained).fails(124, &["with 0 free"]);
+}
+
+#[test]
+#[cfg_attr(not(have_root), ignore = "needs root")]
+fn a_broker_that_is_displaced_from_another_network_namespace_grants_no_more() {
+    let host = Host::simulating("p4d");
+    let (gate, _job) = host.holding("gpubroker run --gpus 8", "job");
+    host.seat("job");
+    let next = "gpubroker run --gpus 8 occupy sleep 0.1";
+    let early = host.start(next);
+    let displaced = host.queued(1).broker_pid;
+    fs::remove_dir_all(host.path("private")).unwrap();
+    let late = host.start(&format!("unshare --net {next}"));
+    late.says("waiting");
+    drop(gate);
+    [early, late].into_iter().for_each(|job| _ = job.finish().ok());
+    assert!(host.overlaps().is_empty() && !is_running(displaced));
 }

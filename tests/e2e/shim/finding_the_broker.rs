@@ -141,3 +141,10 @@ fn gpus_outside_the_pool_are_never_granted() {
     let used: BTreeSet<u32> = seats.iter().map(|seat| seat.gpus().parse().unwrap()).collect();
     assert_eq!(used, (0..8).collect());
 }
+
+#[test]
+fn stop_finds_a_broker_whose_directory_was_deleted() {
+    let host = Host::simulating("p4d");
+    assert_eq!(host.run("gpubroker serve --detach; rm -r private; gpubroker stop").ok(), "stopped");
+    assert!(brokers(&host).is_empty());
+}
