@@ -42,7 +42,7 @@ EVENT_KIND_GPU_CHANGED: EventKind
 EVENT_KIND_MISSED: EventKind
 
 class Status(_message.Message):
-    __slots__ = ("host", "simulated", "broker_pid", "version", "gpus", "leases", "waiters", "waiter_count")
+    __slots__ = ("host", "simulated", "broker_pid", "version", "gpus", "leases", "waiters", "waiter_count", "allocation", "orders_launches")
     HOST_FIELD_NUMBER: _ClassVar[int]
     SIMULATED_FIELD_NUMBER: _ClassVar[int]
     BROKER_PID_FIELD_NUMBER: _ClassVar[int]
@@ -51,6 +51,8 @@ class Status(_message.Message):
     LEASES_FIELD_NUMBER: _ClassVar[int]
     WAITERS_FIELD_NUMBER: _ClassVar[int]
     WAITER_COUNT_FIELD_NUMBER: _ClassVar[int]
+    ALLOCATION_FIELD_NUMBER: _ClassVar[int]
+    ORDERS_LAUNCHES_FIELD_NUMBER: _ClassVar[int]
     host: str
     simulated: str
     broker_pid: int
@@ -59,7 +61,9 @@ class Status(_message.Message):
     leases: _containers.RepeatedCompositeFieldContainer[_lease_pb2.Lease]
     waiters: _containers.RepeatedCompositeFieldContainer[Waiter]
     waiter_count: int
-    def __init__(self, host: _Optional[str] = ..., simulated: _Optional[str] = ..., broker_pid: _Optional[int] = ..., version: _Optional[str] = ..., gpus: _Optional[_Iterable[_Union[GpuStatus, _Mapping]]] = ..., leases: _Optional[_Iterable[_Union[_lease_pb2.Lease, _Mapping]]] = ..., waiters: _Optional[_Iterable[_Union[Waiter, _Mapping]]] = ..., waiter_count: _Optional[int] = ...) -> None: ...
+    allocation: str
+    orders_launches: bool
+    def __init__(self, host: _Optional[str] = ..., simulated: _Optional[str] = ..., broker_pid: _Optional[int] = ..., version: _Optional[str] = ..., gpus: _Optional[_Iterable[_Union[GpuStatus, _Mapping]]] = ..., leases: _Optional[_Iterable[_Union[_lease_pb2.Lease, _Mapping]]] = ..., waiters: _Optional[_Iterable[_Union[Waiter, _Mapping]]] = ..., waiter_count: _Optional[int] = ..., allocation: _Optional[str] = ..., orders_launches: bool = ...) -> None: ...
 
 class GpuStatus(_message.Message):
     __slots__ = ("gpu", "state", "reason", "leased_share", "lease_ids", "nics", "monitored", "memory_used_bytes", "utilization_percent", "intruders")
