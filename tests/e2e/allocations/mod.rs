@@ -3,6 +3,7 @@
 mod credentials;
 mod failures;
 mod ordering;
+mod python;
 
 use std::ops::Deref;
 

@@ -4,10 +4,12 @@
         subprocess.run(["./train"], env=lease.env)
 
 Every call finds or starts the broker as the shim does, and rides out its restarts.
+`Allocation` leads to the brokers of other nodes.
 `gpubroker.aio` has the same calls for asyncio.
 """
 
 from . import _fork  # noqa: F401 (it must be the first to import gRPC)
+from ._allocation import Allocation, Node
 from ._blocking import Lease, acquire, lease
 from ._calls import Watch, leases, release, renew, status, watch
 from ._errors import (
@@ -27,12 +29,14 @@ from .v1.status_pb2 import EventKind
 
 __all__ = [
     "Aborted",
+    "Allocation",
     "Error",
     "EventKind",
     "InvalidRequest",
     "Lease",
     "LimitReached",
     "Location",
+    "Node",
     "NotFound",
     "Options",
     "PermissionDenied",

@@ -25,7 +25,7 @@ class Lease(Granted):
 
     def renew(self, ttl: Time | None = None) -> timedelta:
         """Restarts the clock of a lease that has a `ttl`, and returns how long it now has."""
-        return renew(self.id, ttl, broker=self._claim.location)
+        return renew(self.id, ttl, broker=self._claim.broker)
 
     def release(self, *, force: bool = False) -> list[Process]:
         """Lets go of the lease, and returns the tasks that still keep it. It is safe to repeat."""

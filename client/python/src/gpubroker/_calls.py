@@ -10,9 +10,10 @@ from typing import TypeVar
 import grpc
 from google.protobuf.message import Message
 
-from ._channel import SERVICE, connected
+from ._allocation import Broker
+from ._channel import SERVICE, connected, explain
 from ._connect import Backoff
-from ._errors import Interrupted, TimedOut, from_rpc, silence
+from ._errors import Interrupted, TimedOut, silence
 from ._location import Location
 from ._values import Time, duration
 from .v1 import broker_pb2 as pb
@@ -25,29 +26,29 @@ SILENCE_SECONDS = 15
 """How long the broker may take over an answer that is due."""
 
 
-def status(*, broker: Location | None = None) -> Status:
+def status(*, broker: Broker | None = None) -> Status:
     """Who holds each GPU, who waits and why."""
     return call(broker, "GetStatus", pb.GetStatusRequest(), Status)
 
 
-def leases(*, broker: Location | None = None) -> list[lease_pb2.Lease]:
+def leases(*, broker: Broker | None = None) -> list[lease_pb2.Lease]:
     """The live leases, oldest first."""
     return list(call(broker, "ListLeases", pb.ListLeasesRequest(), pb.ListLeasesResponse).leases)
 
 
-def renew(lease_id: str, ttl: Time | None = None, *, broker: Location | None = None) -> timedelta:
+def renew(lease_id: str, ttl: Time | None = None, *, broker: Broker | None = None) -> timedelta:
     """Restarts a lease's clock, and returns how long it now has. `ttl` defaults to the last one."""
     request = pb.RenewRequest(lease_id=lease_id, time_to_live=duration("ttl", ttl))
     return call(broker, "Renew", request, pb.RenewResponse).time_to_live.ToTimedelta()
 
 
-def release(lease_id: str, *, force: bool = False, broker: Location | None = None) -> list[lease_pb2.Process]:
+def release(lease_id: str, *, force: bool = False, broker: Broker | None = None) -> list[lease_pb2.Process]:
     """Lets go of a lease, and returns the processes that still keep it. `force` ends it despite them."""
     request = pb.ReleaseRequest(lease_id=lease_id, force=force)
     return list(call(broker, "Release", request, pb.ReleaseResponse).remaining)
 
 
-def watch(*, broker: Location | None = None) -> Watch:
+def watch(*, broker: Broker | None = None) -> Watch:
     """Events from now on."""
     return Watch(broker or Location.find())
 
@@ -55,18 +56,18 @@ def watch(*, broker: Location | None = None) -> Watch:
 class Watch(Iterator[Event]):
     """An iterator of events, which raises `Unreachable` if the broker restarts. Close it, or use `with`."""
 
-    def __init__(self, location: Location) -> None:
-        backoff = Backoff()
+    def __init__(self, broker: Broker) -> None:
+        self._broker, backoff = broker, Backoff()
         while True:
             try:
-                return self._subscribe(location)
+                return self._subscribe(broker)
             except Interrupted:
                 if not backoff.wait():
                     raise
 
-    def _subscribe(self, location: Location) -> None:
+    def _subscribe(self, broker: Broker) -> None:
         with ExitStack() as cleanup:
-            method = cleanup.enter_context(connected(location)).unary_stream(
+            method = cleanup.enter_context(connected(broker)).unary_stream(
                 f"{SERVICE}/Watch", pb.WatchRequest.SerializeToString, Event.FromString
             )
             self._events = method(pb.WatchRequest())
@@ -85,7 +86,7 @@ class Watch(Iterator[Event]):
             if self._is_closed:
                 raise StopIteration from None
             self.close()
-            raise from_rpc(error) from None
+            raise explain(self._broker, error) from None
 
     def close(self) -> None:
         """Ends the iteration, also from another thread."""
@@ -99,12 +100,12 @@ class Watch(Iterator[Event]):
         self.close()
 
 
-def call(broker: Location | None, name: str, request: Message, response: type[_Response]) -> _Response:
+def call(broker: Broker | None, name: str, request: Message, response: type[_Response]) -> _Response:
     """Makes a call, again if the connection breaks under it."""
-    location, backoff = broker or Location.find(), Backoff()
+    broker, backoff = broker or Location.find(), Backoff()
     while True:
         try:
-            with connected(location) as channel:
+            with connected(broker) as channel:
                 method = channel.unary_unary(
                     f"{SERVICE}/{name}", type(request).SerializeToString, response.FromString
                 )

@@ -28,8 +28,8 @@ News = Union[Waiting, Grant, Exception]
 class Claim:
     def __init__(self, options: Options, deliver: Callable[[News], object]) -> None:
         """`deliver` gets the news from another thread, up to the grant or a failure."""
-        self.location = options.get("broker") or Location.find()
-        self._request = build_request(options, self.location)
+        self.broker = options.get("broker") or Location.find()
+        self._request = build_request(options, self.broker)
         self._on_wait = options.get("on_wait")
         self._deliver = deliver
         self._owner = os.getpid()
@@ -69,11 +69,11 @@ class Claim:
             self._thread.join()
         if self._grant:
             with suppress(NotFound):
-                return release(self._grant.lease_id, force=force, broker=self.location)
+                return release(self._grant.lease_id, force=force, broker=self.broker)
         elif self._may_be_known:
             # A grant may have crossed the cancellation on its way.
             by_key = ReleaseRequest(request_key=self._request.request_key)
-            call(self.location, "Release", by_key, ReleaseResponse)
+            call(self.broker, "Release", by_key, ReleaseResponse)
         return []
 
     def close(self) -> None:
@@ -104,7 +104,7 @@ class Claim:
 
     def _follow_call(self) -> None:
         """Returns when there is nothing more to hear. The request key makes it safe to repeat."""
-        with connected(self.location, self._stop) as channel:
+        with connected(self.broker, self._stop) as channel:
             method = channel.unary_stream(
                 f"{SERVICE}/Acquire", AcquireRequest.SerializeToString, AcquireUpdate.FromString
             )

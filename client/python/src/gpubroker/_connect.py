@@ -11,7 +11,7 @@ import threading
 import time
 
 from ._errors import Unreachable
-from ._location import Location
+from ._location import Location, edited_environment
 
 # Long enough for a service to restart.
 _RETRY_SECONDS = 10
@@ -63,12 +63,11 @@ def _remedy(location: Location) -> str:
 def _start_private_broker(location: Location) -> None:
     """`serve --on-demand` settles races between clients, detaches, and is silent unless it fails."""
     program = shutil.which("gpubroker", path=sysconfig.get_path("scripts")) or "gpubroker"
-    environment = {**os.environ, "GPUBROKER_PRIVATE_DIR": str(location.private_dir)}
-    location.lead_here(environment)
+    edits = {**location.edits_to_lead_here(), "GPUBROKER_PRIVATE_DIR": str(location.private_dir)}
     try:
         starter = subprocess.run(
             [program, "serve", "--on-demand"],
-            env=environment,
+            env=edited_environment(edits),
             stdin=subprocess.DEVNULL,
             capture_output=True,
             errors="replace",

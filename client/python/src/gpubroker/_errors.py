@@ -38,7 +38,7 @@ class Aborted(Error):
 
 
 class NotFound(Error, LookupError):
-    """There is no such lease or process."""
+    """There is no such lease, process or node."""
 
 
 class PermissionDenied(Error):

@@ -6,7 +6,10 @@ import os
 import resource
 from contextlib import suppress
 
+from ._allocation import Node
 from ._claim import Claim
+from ._elsewhere import edits_to_leave_this_node
+from ._location import edited_environment
 from .v1.broker_pb2 import Grant
 
 # Python's `resource` has no name for it.
@@ -33,16 +36,24 @@ class Granted:
 
     @property
     def env(self) -> dict[str, str]:
-        """A task's whole environment: a copy of `os.environ` with the lease's changes."""
-        environment = os.environ.copy()
-        self._claim.location.lead_here(environment)
-        environment.update(self.grant.set_environment)
-        for name in self.grant.unset_environment:
-            environment.pop(name, None)
-        return environment
+        """A task's whole environment: a copy of `os.environ` with `env_edits`."""
+        return edited_environment(self.env_edits)
+
+    @property
+    def env_edits(self) -> dict[str, str | None]:
+        """Only the changes, for a task whose environment is made elsewhere. `None` unsets."""
+        broker = self._claim.broker
+        return {
+            **(edits_to_leave_this_node() if isinstance(broker, Node) else broker.edits_to_lead_here()),
+            **self.grant.set_environment,
+            **dict.fromkeys(self.grant.unset_environment),
+        }
 
     def enter_task(self) -> None:
         """For `preexec_fn`. Binds the task to its CPUs, and marks it in a way that outlasts `env -i`."""
+        # Another node's CPUs and mark mean something else here, where only `ssh` or its like runs.
+        if isinstance(self._claim.broker, Node) and self._claim.broker.name != os.uname().nodename:
+            return
         # If a hard limit is in the way, the mark in the environment still serves.
         with suppress(ValueError):
             resource.setrlimit(_RLIMIT_LOCKS, (self.grant.mark, resource.getrlimit(_RLIMIT_LOCKS)[1]))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import stat
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -44,18 +45,16 @@ class Location:
         name = _SOCKET_NAME if node is None else f"sim-{_fnv1a(os.fsencode(node)):016x}.sock"
         return cls(own_dir / name, private_dir=own_dir, simulate=node, sysfs_root=root)
 
-    def lead_here(self, environment: dict[str, str]) -> None:
-        """Sets the variables that lead a task to this broker, wherever it changes directory to."""
-        for name, value in [
-            ("GPUBROKER_SOCKET", self.socket if self.is_named else None),
-            ("GPUBROKER_SIMULATE", self.simulate),
-            ("GPUBROKER_SYSFS_ROOT", self.sysfs_root),
-        ]:
-            environment.pop(name, None)
-            if value is not None:
-                environment[name] = str(value)
-        if self.private_dir and environment.get("GPUBROKER_PRIVATE_DIR"):
-            environment["GPUBROKER_PRIVATE_DIR"] = str(self.private_dir)
+    def edits_to_lead_here(self) -> dict[str, str | None]:
+        """The variables that lead a task to this broker, wherever it changes directory to."""
+        values = {
+            "GPUBROKER_SOCKET": self.socket if self.is_named else None,
+            "GPUBROKER_SIMULATE": self.simulate,
+            "GPUBROKER_SYSFS_ROOT": self.sysfs_root,
+        }
+        if self.private_dir and os.environ.get("GPUBROKER_PRIVATE_DIR"):
+            values["GPUBROKER_PRIVATE_DIR"] = self.private_dir
+        return {name: None if value is None else str(value) for name, value in values.items()}
 
     def prepare(self) -> None:
         """Creates the private directory, and checks that nobody else could have put a socket in it."""
@@ -76,6 +75,11 @@ class Location:
                 f"cannot use {self.private_dir} for the private broker: {error}; remove it, "
                 "or set GPUBROKER_PRIVATE_DIR to a node-local directory of yours"
             ) from None
+
+
+def edited_environment(edits: Mapping[str, str | None]) -> dict[str, str]:
+    """A copy of `os.environ` with these values. `None` unsets."""
+    return {name: value for name, value in {**os.environ.copy(), **edits}.items() if value is not None}
 
 
 def _path_in(variable: str) -> Path | None:

@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterable
 from fractions import Fraction
 from typing import Literal, TypedDict, TypeVar
 
+from ._allocation import Broker, Node
 from ._caller import describe_caller
 from ._errors import InvalidRequest
-from ._location import Location
 from ._values import Time, as_utf8, duration, gpu_amount, invalid, positive, size_in_bytes
 from .v1 import request_pb2 as pb
 from .v1.broker_pb2 import Waiting
@@ -59,18 +59,24 @@ class Options(TypedDict, total=False):
     """Lets a later call, or a later run of the program, pick up the same request or lease."""
     reattach: bool
     """Only pick up what `key` already has, and raise `NotFound` if that has ended."""
-    broker: Location | None
+    broker: Broker | None
+    """From `Location.find` or `Allocation.node`."""
 
 
-def build_request(options: Options, location: Location) -> pb.AcquireRequest:
+def build_request(options: Options, broker: Broker) -> pb.AcquireRequest:
     for name in options.keys() - Options.__annotations__.keys():
         raise TypeError(f"there is no option {name!r}; choose from {', '.join(Options.__annotations__)}")
     pid, ttl = positive("pid", options.get("pid")), duration("ttl", options.get("ttl"))
     if pid is not None and ttl is not None:
         raise InvalidRequest("pid and ttl both say what holds the lease; give only one")
+    if pid is not None and isinstance(broker, Node):
+        raise InvalidRequest(
+            f"pid cannot hold a lease on {broker.name}, which is reached over the network; "
+            "leave it out to bind the lease to the connection, or give a ttl"
+        )
     return pb.AcquireRequest(
         options=_placement(options),
-        caller=describe_caller(location),
+        caller=None if isinstance(broker, Node) else describe_caller(broker),
         request_key=as_utf8(options.get("key") or str(uuid.uuid4())),
         reattach=bool(options.get("reattach")),
         pid=pid,

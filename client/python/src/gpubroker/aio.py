@@ -16,10 +16,10 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, TypeVar
 
 from . import _calls
+from ._allocation import Broker
 from ._claim import Claim, News
 from ._errors import silence
 from ._granted import Granted
-from ._location import Location
 from ._request import Options
 from ._values import Time
 from .v1 import lease_pb2
@@ -38,7 +38,7 @@ class Lease(Granted):
 
     async def renew(self, ttl: Time | None = None) -> timedelta:
         """Restarts the clock of a lease that has a `ttl`, and returns how long it now has."""
-        return await renew(self.id, ttl, broker=self._claim.location)
+        return await renew(self.id, ttl, broker=self._claim.broker)
 
     async def release(self, *, force: bool = False) -> list[lease_pb2.Process]:
         """Lets go of the lease, and returns the tasks that still keep it. It is safe to repeat."""
@@ -83,30 +83,30 @@ async def acquire(**options: Unpack[Options]) -> Lease:
         raise
 
 
-async def status(*, broker: Location | None = None) -> Status:
+async def status(*, broker: Broker | None = None) -> Status:
     """Who holds each GPU, who waits and why."""
     return await _in_thread(lambda: _calls.status(broker=broker))
 
 
-async def leases(*, broker: Location | None = None) -> list[lease_pb2.Lease]:
+async def leases(*, broker: Broker | None = None) -> list[lease_pb2.Lease]:
     """The live leases, oldest first."""
     return await _in_thread(lambda: _calls.leases(broker=broker))
 
 
-async def renew(lease_id: str, ttl: Time | None = None, *, broker: Location | None = None) -> timedelta:
+async def renew(lease_id: str, ttl: Time | None = None, *, broker: Broker | None = None) -> timedelta:
     """Like `gpubroker.renew`."""
     return await _in_thread(lambda: _calls.renew(lease_id, ttl, broker=broker))
 
 
 async def release(
-    lease_id: str, *, force: bool = False, broker: Location | None = None
+    lease_id: str, *, force: bool = False, broker: Broker | None = None
 ) -> list[lease_pb2.Process]:
     """Like `gpubroker.release`."""
     return await _in_thread(lambda: _calls.release(lease_id, force=force, broker=broker))
 
 
 @asynccontextmanager
-async def watch(*, broker: Location | None = None) -> AsyncIterator[AsyncIterator[Event]]:
+async def watch(*, broker: Broker | None = None) -> AsyncIterator[AsyncIterator[Event]]:
     """Events from now on: `async with watch() as events`, then `async for event in events`."""
     opening = _start(lambda: _calls.watch(broker=broker))
     try:

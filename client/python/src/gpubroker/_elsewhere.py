@@ -1,0 +1,30 @@
+"""The variables of this process that would mislead a task on another node."""
+
+from __future__ import annotations
+
+import json
+import os
+from contextlib import suppress
+
+_ABOUT_THIS_NODE = (
+    # MPS renumbers devices, and the other node's broker has not allowed for that.
+    "CUDA_MPS_PIPE_DIRECTORY",
+    "CUDA_VISIBLE_DEVICES",
+    "GPUBROKER_SOCKET",
+    "GPU_DEVICE_ORDINAL",
+    "HIP_VISIBLE_DEVICES",
+    "ROCR_VISIBLE_DEVICES",
+    "ZE_AFFINITY_MASK",
+)
+
+
+def edits_to_leave_this_node() -> dict[str, str | None]:
+    """Undoes the lease that this process runs in, and drops its view of the GPUs and its socket."""
+    current = os.environ.copy()
+    edits: dict[str, str | None] = {}
+    # The broker likewise ignores a record that it cannot read.
+    with suppress(ValueError, TypeError, AttributeError):
+        record = json.loads(current.get("GPUBROKER_LEASE_UNDO", "{}"))
+        edits = {name: before for name, (before, written) in record.items() if current.get(name) == written}
+    of_the_lease = [name for name in current if name.startswith("GPUBROKER_LEASE")]
+    return {**edits, **dict.fromkeys([*_ABOUT_THIS_NODE, *of_the_lease])}
