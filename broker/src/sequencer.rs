@@ -37,6 +37,8 @@ pub struct Gathered {
     pub world_size: u32,
     /// False for a part without GPUs, which only counts towards the world size.
     pub waits: bool,
+    /// How long its launcher has run, if a later launch may come to have the same name.
+    pub age: Option<Duration>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -64,6 +66,7 @@ pub struct Sequencer {
 struct Launch {
     name: String,
     since: Moment,
+    last_heard: Moment,
     ranks_missing: u32,
     /// Each node that has reported, with its part while that waits.
     nodes: BTreeMap<NodeId, Option<PartId>>,
@@ -75,6 +78,9 @@ struct Launch {
 impl Sequencer {
     pub fn hear(&mut self, now: Moment, node: NodeId, part: PartId, news: News) -> Outbox {
         let number = self.parts.get(&(node, part)).copied();
+        if let Some(launch) = number.and_then(|number| self.launches.get_mut(&number)) {
+            launch.last_heard = now;
+        }
         match (news, number) {
             (News::Gathered(gathered), None) => self.gather(now, node, part, gathered),
             (News::Fits, Some(number)) => {
@@ -103,24 +109,28 @@ impl Sequencer {
     }
 
     fn gather(&mut self, now: Moment, node: NodeId, part: PartId, gathered: Gathered) -> Outbox {
-        let namesakes =
-            self.open.range((gathered.launch.clone(), Number(0))..=(gathered.launch.clone(), self.last));
-        let mut outbox = Outbox::new();
-        let number = match namesakes
-            .map(|(_, number)| *number)
-            .find(|number| !self.launches[number].nodes.contains_key(&node))
-        {
-            Some(number) => number,
-            None => {
-                outbox = self.forget_stale(now);
-                self.last.0 += 1;
-                self.open.insert((gathered.launch.clone(), self.last));
-                self.last
-            }
+        let name = &gathered.launch;
+        // A launch that was given up is not this part's if its node has been here, or it is younger.
+        let is_behind_us = |launch: &Launch| {
+            launch.name == *name
+                && launch.verdict.is_some()
+                && (launch.nodes.contains_key(&node)
+                    || gathered.age.is_some_and(|age| age < now.since(launch.last_heard)))
         };
+        let mut outbox = self.forget(|launch| now.since(launch.since) > REMEMBER_FOR || is_behind_us(launch));
+        let namesakes = self.open.range((name.clone(), Number(0))..=(name.clone(), self.last));
+        let number = namesakes
+            .map(|(_, number)| *number)
+            .find(|number| !self.launches[number].nodes.contains_key(&node));
+        let number = number.unwrap_or_else(|| {
+            self.last.0 += 1;
+            self.open.insert((name.clone(), self.last));
+            self.last
+        });
         let launch = self.launches.entry(number).or_insert_with(|| Launch {
             name: gathered.launch,
             since: now,
+            last_heard: now,
             ranks_missing: gathered.world_size,
             nodes: BTreeMap::new(),
             not_fitting: BTreeSet::new(),
@@ -165,9 +175,9 @@ impl Sequencer {
         outbox
     }
 
-    fn forget_stale(&mut self, now: Moment) -> Outbox {
-        let is_stale =
-            |(_, number): &&(String, Number)| now.since(self.launches[number].since) > REMEMBER_FOR;
+    /// Drops some of the launches that are still being gathered.
+    fn forget(&mut self, is_over: impl Fn(&Launch) -> bool) -> Outbox {
+        let is_stale = |(_, number): &&(String, Number)| is_over(&self.launches[number]);
         let stale: Vec<(String, Number)> = self.open.iter().filter(is_stale).cloned().collect();
         let mut outbox = Outbox::new();
         for entry in stale {

@@ -134,6 +134,13 @@ impl Family {
             _ => size(self.local_size)?,
         };
         claim.local_rank = first(self.local_rank)?;
+        // These launchers do not always say how large the world is.
+        let global_rank: &[&str] = match self.launcher {
+            Launcher::Hydra => &["PMI_RANK", "PMI_ID"],
+            Launcher::Pals => &["PALS_RANKID"],
+            _ => &[],
+        };
+        claim.global_rank = first(global_rank)?.map(|variable| variable.value);
         Ok(())
     }
 }

@@ -70,7 +70,7 @@ fn run(args: ShimArgs, sigpipe: SigpipeGuard) -> Result<u8, Failure> {
         }
     };
     // These describe this launch, and would mislead one inside it.
-    let task = task.without(&["GPUBROKER_RANKS", "GPUBROKER_LOCAL_RANK_VAR"]);
+    let task = task.without(&["GPUBROKER_RANKS", "GPUBROKER_LOCAL_RANK_VAR", "GPUBROKER_WORLD_SIZE"]);
     let request = v1::AcquireRequest { launch: Some(launch), ..request };
     match task.run_in_seat(request, location, args.seat.verbose, sigpipe)? {}
 }

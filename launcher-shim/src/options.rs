@@ -76,6 +76,9 @@ pub struct LaunchArgs {
     /// The variable that holds a rank's number on its node
     #[arg(long, env = "GPUBROKER_LOCAL_RANK_VAR", value_name = "NAME")]
     local_rank_var: Option<String>,
+    /// How many ranks the launch has on all its nodes, where the launcher does not say
+    #[arg(long, env = "GPUBROKER_WORLD_SIZE", value_name = "N", value_parser = values::positive)]
+    world_size: Option<u32>,
 }
 
 #[derive(Args, Clone)]
@@ -221,6 +224,7 @@ impl LaunchArgs {
             ranks: self.ranks.unwrap_or(0),
             rank_variable: rank_variable.transpose()?,
             failure: String::new(),
+            world_size: self.world_size.unwrap_or(0),
         })
     }
 }

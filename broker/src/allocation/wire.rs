@@ -6,8 +6,9 @@ use crate::sequencer::{Decision, Gathered, News, PartId};
 
 pub(super) fn encode_news(part: PartId, news: News) -> v1::PartNews {
     let news = match news {
-        News::Gathered(Gathered { launch, local_size, world_size, waits }) => {
-            part_news::News::Gathered(v1::PartGathered { launch, local_size, world_size, waits })
+        News::Gathered(Gathered { launch, local_size, world_size, waits, age }) => {
+            let age = age.and_then(|age| age.try_into().ok());
+            part_news::News::Gathered(v1::PartGathered { launch, local_size, world_size, waits, age })
         }
         News::Fits => part_news::News::Fits(true),
         News::Failed(cause) => {
@@ -21,8 +22,9 @@ pub(super) fn encode_news(part: PartId, news: News) -> v1::PartNews {
 
 pub(super) fn decode_news(message: v1::PartNews) -> Option<(PartId, News)> {
     let news = match message.news? {
-        part_news::News::Gathered(v1::PartGathered { launch, local_size, world_size, waits }) => {
-            News::Gathered(Gathered { launch, local_size, world_size, waits })
+        part_news::News::Gathered(v1::PartGathered { launch, local_size, world_size, waits, age }) => {
+            let age = age.and_then(|age| age.try_into().ok());
+            News::Gathered(Gathered { launch, local_size, world_size, waits, age })
         }
         part_news::News::Fits(_) => News::Fits,
         part_news::News::Failed(cause) => News::Failed(cause),

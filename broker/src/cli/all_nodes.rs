@@ -124,9 +124,12 @@ async fn look(args: &WaitArgs, ready: &mut Vec<String>) -> Result<(), String> {
     let names = text::abridge(ready.iter().map(|name| text::plain(name)), NAMED_NODES);
     let rest = match problems.is_empty() {
         true => "the others have not started; check that the directory is on a shared file system".to_owned(),
-        false => text::abridge(problems.into_iter(), 2),
+        false => {
+            text::abridge(problems.into_iter(), 2) + "; a directory that an earlier job used will not do"
+        }
     };
-    Err(format!("{} of {expected} nodes are ready ({names}), and {rest}", ready.len()))
+    let names = if names.is_empty() { names } else { format!(" ({names})") };
+    Err(format!("{} of {expected} nodes are ready{names}, and {rest}", ready.len()))
 }
 
 impl Args {

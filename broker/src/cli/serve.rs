@@ -1,6 +1,7 @@
 //! `gpubroker serve`.
 
 use std::{
+    env,
     io::{self, IsTerminal},
     net::IpAddr,
     path::{self, PathBuf},
@@ -9,6 +10,7 @@ use std::{
 use clap::ValueEnum;
 use gpubroker_client::Location;
 use gpubroker_launcher_shim::launch;
+use gpubroker_proto::v1;
 use tracing::level_filters::LevelFilter;
 
 use super::CliError;
@@ -104,8 +106,8 @@ pub(super) fn run(args: Args, location: &Location) -> Result<(), CliError> {
         allocation: args.allocation.map(|dir| Membership {
             dir: absolute(dir),
             listen: args.listen,
-            nodes: launch::claims().iter().map(|claim| claim.world_size).find(|&size| size > 0),
-            job: JOB_IDS.iter().find_map(|name| std::env::var(name).ok()),
+            nodes: launch::claims().iter().find_map(node_count),
+            job: job_id(),
         }),
         ..Settings::for_location(location)
     };
@@ -130,4 +132,19 @@ pub(super) fn run(args: Args, location: &Location) -> Result<(), CliError> {
     let mut report = Report { is_awaited: args.background };
     let settings = if args.background { args.settings } else { Some(settings) };
     Ok(daemon::serve(location, settings, &mut report).inspect_err(|error| report.send(&error.to_string()))?)
+}
+
+/// A job's `-n` makes srun ignore `--ntasks-per-node`, so its tasks may outnumber its nodes.
+fn node_count(claim: &v1::LauncherClaim) -> Option<u32> {
+    let slurms = || env::var("SLURM_STEP_NUM_NODES").ok()?.parse().ok();
+    slurms()
+        .filter(|_| claim.launcher() == v1::Launcher::Slurm)
+        .or(Some(claim.world_size))
+        .filter(|&count| count > 0)
+}
+
+/// A job that Slurm requeues keeps its id, but may get other nodes.
+fn job_id() -> Option<String> {
+    let id = JOB_IDS.iter().find_map(|name| env::var(name).ok())?;
+    Some(env::var("SLURM_RESTART_COUNT").map_or(id.clone(), |restarts| format!("{id} (restart {restarts})")))
 }

@@ -101,7 +101,8 @@ async fn run(
     let descriptors = listener::raise_descriptor_limit();
     let (ledger, store) = recover(&files, &settings, node, &driver)?;
     let node = Arc::clone(ledger.node());
-    let idle_exit = (role == Role::OnDemand).then_some(IDLE_EXIT_AFTER);
+    // It may be the sequencer, which has work though its own node is idle.
+    let idle_exit = (role == Role::OnDemand && settings.allocation.is_none()).then_some(IDLE_EXIT_AFTER);
     let (owner, mut owning) = Owner::start(owner::Equipment {
         ledger,
         store,

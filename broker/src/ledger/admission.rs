@@ -115,8 +115,9 @@ impl Ledger {
                 ))
             }),
         };
-        let Some((earlier, told)) = earlier.filter(|(earlier, _)| earlier.holder.is_like(request.holder))
-        else {
+        let Some((earlier, told)) = earlier.filter(|(earlier, _)| {
+            earlier.holder.is_like(request.holder) && earlier.ask.amount == request.ask.amount
+        }) else {
             return self.reply(request.call, Reply::Refused(Refusal::KeyInUse));
         };
         let old_call = mem::replace(&mut earlier.call, request.call);
@@ -142,19 +143,28 @@ impl Ledger {
         let demand = match self.demand_of(scope, &members) {
             Ok(demand) => Arc::new(demand),
             Err(refusal) => {
-                self.report_failed_part(members[0].membership.as_ref(), &refusal);
+                self.report_failed_part(now, members[0].membership.as_ref(), &refusal);
                 self.refuse(members, |_| refusal.clone());
                 return self.tidy_scope(now, scope);
             }
         };
-        let turn = self.ask_for_turn(&members[0], demand.needs_gpus(), old_place.is_some());
+        let turn = self.ask_for_turn(now, &members, demand.needs_gpus(), old_place.is_some());
         if !demand.needs_gpus() {
             self.gpuless.push((scope, ticket));
         }
         self.join_queue(
             now,
             scope,
-            Waiter { ticket, members, demand, since, turn, told: None, crossed_since: None },
+            Waiter {
+                ticket,
+                members,
+                demand,
+                since,
+                turn,
+                reserved: Vec::new(),
+                told: None,
+                crossed_since: None,
+            },
         );
     }
 

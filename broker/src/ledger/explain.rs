@@ -36,7 +36,7 @@ impl Ledger {
         let scope = self.scopes.get(&id).unwrap_or(&idle);
         let demand = Demand::new(&self.node, &scope.room, &self.hardware.drained(id), asks)?;
 
-        let mut unclaimed = self.in_service(id, scope).minus(&scope.room.taken);
+        let mut unclaimed = self.unreserved(id, scope);
         self.claimed_devices(id, scope).into_iter().for_each(|device| unclaimed.clear(&self.node, device));
         let (room, holdings, would_wait) = match choose_gpus(&self.node, &scope.room, &unclaimed, &demand) {
             Some(holdings) => (&scope.room, holdings, None),

@@ -96,7 +96,7 @@ impl Ledger {
             let (id, _) = self.join_round(now, membership);
             self.fail_round(now, membership, id, Refusal::FellowRefused(message));
         } else {
-            self.report_failed_part(Some(membership), &Refusal::FellowRefused(message));
+            self.report_failed_part(now, Some(membership), &Refusal::FellowRefused(message));
         }
     }
 
@@ -202,7 +202,7 @@ impl Ledger {
         } else {
             self.timers.set(Timer::Round(launch.clone(), id), now + GIVE_UP_AFTER);
         }
-        self.report_failed_part(Some(membership).filter(|_| is_news), &failure);
+        self.report_failed_part(now, Some(membership).filter(|_| is_news), &failure);
         self.refuse(members, |_| failure.clone());
     }
 
@@ -215,7 +215,11 @@ impl Ledger {
             let timeout_was_set = members.iter().any(|member| member.timeout.is_some());
             self.close_round(launch, id);
             let refusal = Refusal::RanksMissing { waited, missing, timeout_was_set };
-            self.report_failed_part(members.first().and_then(|member| member.membership.as_ref()), &refusal);
+            self.report_failed_part(
+                now,
+                members.first().and_then(|member| member.membership.as_ref()),
+                &refusal,
+            );
             return self.refuse(members, |_| refusal.clone());
         }
         if !mem::replace(&mut round.has_spoken, true) {

@@ -135,8 +135,9 @@ impl Ledger {
 
     /// Answers a retry with the seat that its request already has.
     pub(super) fn grant_again(&mut self, mark: Mark, request: Request) {
+        let is_same_request = self.seat(mark).is_some_and(|(_, seat)| seat.answers(request.ask.amount));
         let holder = match self.seat_mut(mark).map(|seat| &mut seat.life) {
-            Some(Life::Held(holder, _)) if holder.is_like(request.holder) => holder,
+            Some(Life::Held(holder, _)) if is_same_request && holder.is_like(request.holder) => holder,
             _ => return self.reply(request.call, Reply::Refused(Refusal::KeyInUse)),
         };
         if let Holder::Stream(call) = holder {

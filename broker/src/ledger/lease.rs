@@ -3,7 +3,10 @@
 use std::time::Duration;
 
 use super::{CallId, LeaseId, Mark, Moment, Process, RequestKey, ScopeId, Ticket, Uid};
-use crate::{inventory::GpuIndex, placement::Placement};
+use crate::{
+    inventory::GpuIndex,
+    placement::{Amount, Placement, Share},
+};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Lease {
@@ -85,6 +88,22 @@ impl Seat {
             Life::Held(Holder::Process(process), _) => std::slice::from_ref(process),
             Life::Searching(processes) | Life::Descendants(processes) => processes,
             _ => &[],
+        }
+    }
+
+    /// Whether a request for this amount could have been given this seat.
+    pub(super) fn answers(&self, amount: Amount) -> bool {
+        let holdings = &self.placement.holdings;
+        match amount {
+            Amount::Whole(count) => {
+                holdings.len() == count as usize
+                    && holdings.iter().all(|holding| holding.share == Share::WHOLE)
+            }
+            // A share of a card may have been given as a larger share of a tile.
+            Amount::Part(share) => {
+                matches!(holdings[..], [only] if only.share == share || only.device.tile.is_some())
+            }
+            Amount::Default | Amount::Memory { .. } | Amount::RanksPerGpu(_) => holdings.len() == 1,
         }
     }
 

@@ -11,7 +11,10 @@ use super::{
     timers::Timer,
     waiting::REPORT_EVERY,
 };
-use crate::sequencer::{Decision, Gathered, News, PartId};
+use crate::{
+    placement::Holding,
+    sequencer::{Decision, Gathered, News, PartId},
+};
 
 /// How long a part waits for the launch's other parts to be gathered.
 const TURN_WITHIN: Duration = Duration::from_secs(30);
@@ -81,12 +84,18 @@ impl Ledger {
     }
 
     /// A launch that comes back after a restart has lost its turn, as its other parts were told.
-    pub(super) fn ask_for_turn(&mut self, leader: &Request, needs_gpus: bool, is_back: bool) -> Turn {
-        let Some(membership) = leader.membership.as_ref().filter(|membership| membership.span.is_some())
-        else {
+    pub(super) fn ask_for_turn(
+        &mut self,
+        now: Moment,
+        members: &[Request],
+        needs_gpus: bool,
+        is_back: bool,
+    ) -> Turn {
+        let mut memberships = members.iter().filter_map(|member| member.membership.as_ref());
+        let Some(membership) = memberships.find(|membership| membership.span.is_some()) else {
             return Turn::Local;
         };
-        match (!is_back).then(|| self.report_part(membership, needs_gpus)).flatten() {
+        match (!is_back).then(|| self.report_part(now, membership, needs_gpus)).flatten() {
             _ if !needs_gpus => Turn::Local,
             Some(part) => Turn::Parked(part),
             None => Turn::Unordered,
@@ -94,18 +103,29 @@ impl Ledger {
     }
 
     /// For a launch that failed here before it was queued.
-    pub(super) fn report_failed_part(&mut self, membership: Option<&Membership>, refusal: &Refusal) {
-        if let Some(part) = membership.and_then(|membership| self.report_part(membership, true)) {
+    pub(super) fn report_failed_part(
+        &mut self,
+        now: Moment,
+        membership: Option<&Membership>,
+        refusal: &Refusal,
+    ) {
+        if let Some(part) = membership.and_then(|membership| self.report_part(now, membership, true)) {
             self.effects.push(Effect::TellSequencer(part, News::Failed(refusal.to_string())));
         }
     }
 
-    fn report_part(&mut self, membership: &Membership, waits: bool) -> Option<PartId> {
+    fn report_part(&mut self, now: Moment, membership: &Membership, waits: bool) -> Option<PartId> {
         let span = membership.span.as_ref().filter(|_| self.ordering.is_available)?;
         let launch = format!("{} {}", membership.launch.uid.0, span.launch.as_ref()?);
         self.ordering.last_part += 1;
         let part = PartId(self.ordering.last_part);
-        let gathered = Gathered { launch, local_size: span.local_size, world_size: span.world_size, waits };
+        let gathered = Gathered {
+            launch,
+            local_size: span.local_size,
+            world_size: span.world_size,
+            waits,
+            age: span.started.map(|started| now.since(started)),
+        };
         self.effects.push(Effect::TellSequencer(part, News::Gathered(gathered)));
         Some(part)
     }
@@ -115,10 +135,10 @@ impl Ledger {
         self.decided(now, part, Decision::GoAlone);
     }
 
-    pub(super) fn say_it_fits(&mut self, now: Moment, part: PartId) {
+    pub(super) fn reserve(&mut self, now: Moment, part: PartId, holdings: Vec<Holding>) {
         let Some(&(scope, ticket)) = self.ordering.parts.get(&part) else { return };
         let Some(Scope { queue, .. }) = self.scopes.get_mut(&scope) else { return };
-        queue.alter(ticket, |waiter| waiter.turn = Turn::Fits(part));
+        queue.alter(ticket, |waiter| (waiter.turn, waiter.reserved) = (Turn::Fits(part), holdings));
         queue.overdue.remove(&ticket);
         if let Some(deadline) = queue.get(ticket).and_then(|waiter| Some(waiter.since + waiter.timeout()?)) {
             self.timers.set(Timer::GiveUp(scope, ticket), deadline.max(now + ANSWER_WITHIN));

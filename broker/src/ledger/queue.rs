@@ -2,7 +2,7 @@
 //!
 //! Waiters with equal demands form a line. If the first of a line cannot be granted and claims
 //! nothing, the same holds for the rest, so scheduling looks only at the first of each line.
-//! Launches with an agreed order form one line too, which is why they never overtake each other.
+//! Launches with an agreed order form one line too, so each gets its GPUs before the next.
 
 use std::{
     collections::{BTreeMap, BTreeSet, btree_map::Entry},
@@ -13,7 +13,7 @@ use std::{
 
 use super::{Moment, Request, Ticket};
 use crate::{
-    placement::{Ask, Demand},
+    placement::{Ask, Demand, Holding},
     sequencer::PartId,
 };
 
@@ -24,6 +24,8 @@ pub(super) struct Waiter {
     pub demand: Arc<Demand>,
     pub since: Moment,
     pub turn: Turn,
+    /// The GPUs that are kept for it while it waits for its parts on other nodes.
+    pub reserved: Vec<Holding>,
     /// The position and reason that it was last told. `None` until it has had to wait.
     pub told: Option<(u32, String)>,
     /// Since when only launches that span nodes have been in its way.
@@ -55,6 +57,7 @@ pub(super) struct Queue {
     waiters: BTreeMap<Ticket, Waiter>,
     lines: BTreeMap<Line, BTreeSet<Ticket>>,
     firsts: BTreeSet<Ticket>,
+    reserving: BTreeSet<Ticket>,
     /// Waiters that have not had a first chance yet.
     pub newcomers: BTreeSet<Ticket>,
     /// Waiters that have one more chance before they time out.
@@ -76,6 +79,7 @@ impl Waiter {
 
     fn line(&self) -> Option<Line> {
         match self.turn {
+            _ if !self.reserved.is_empty() => None,
             Turn::Local | Turn::Unordered => Some(Line::Demand(Arc::clone(&self.demand))),
             Turn::Parked(_) => None,
             Turn::Ordered(_) | Turn::Fits(_) | Turn::Go(_) => Some(Line::Ordered),
@@ -105,12 +109,14 @@ impl Queue {
             line.insert(waiter.ticket);
             self.firsts.extend(line.first());
         }
+        self.reserving.extend((!waiter.reserved.is_empty()).then_some(waiter.ticket));
         self.waiters.insert(waiter.ticket, waiter);
     }
 
     pub(super) fn remove(&mut self, ticket: Ticket) -> Option<Waiter> {
         let waiter = self.waiters.remove(&ticket)?;
         self.firsts.remove(&ticket);
+        self.reserving.remove(&ticket);
         self.newcomers.remove(&ticket);
         self.overdue.remove(&ticket);
         if let Some(Entry::Occupied(mut line)) = waiter.line().map(|line| self.lines.entry(line)) {
@@ -138,6 +144,10 @@ impl Queue {
         self.firsts.contains(&ticket)
     }
 
+    pub(super) fn reserving(&self) -> impl Iterator<Item = &Waiter> {
+        self.reserving.iter().filter_map(|&ticket| self.get(ticket))
+    }
+
     /// The first waiter of each line, oldest first.
     pub(super) fn firsts(&self) -> impl Iterator<Item = &Waiter> {
         self.firsts.iter().filter_map(|&ticket| self.get(ticket))
@@ -152,7 +162,7 @@ impl Queue {
         self.waiters.get(&ticket)
     }
 
-    /// The caller must leave the demand and the turn alone.
+    /// The caller must leave the demand, the turn and the reservation alone.
     pub(super) fn get_mut(&mut self, ticket: Ticket) -> Option<&mut Waiter> {
         self.waiters.get_mut(&ticket)
     }

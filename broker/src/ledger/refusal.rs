@@ -49,7 +49,7 @@ pub enum Refusal {
     #[error("a later call with the same request key took this one over")]
     Superseded,
 
-    #[error("the request key is in use for another holder; give each request a key of its own")]
+    #[error("the request key is in use for another holder or amount; give each request a key of its own")]
     KeyInUse,
 
     #[error("the lease has ended, so there is nothing to reattach to; ask for a new one")]

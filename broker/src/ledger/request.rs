@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{CallId, Holder, Origin, Process, RequestKey, ScopeId, Uid};
+use super::{CallId, Holder, Moment, Origin, Process, RequestKey, ScopeId, Uid};
 use crate::placement::Ask;
 
 #[derive(Clone, Debug)]
@@ -46,6 +46,8 @@ pub struct Span {
     /// As the launcher counts them, so with the ranks that bypass the shim.
     pub local_size: u32,
     pub world_size: u32,
+    /// When its launcher started here, if a later launch may come to have the same name.
+    pub started: Option<Moment>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -45,9 +45,10 @@ impl Ledger {
     }
 
     fn grant_what_fits(&mut self, now: Moment, id: ScopeId) {
+        self.grant_reservations(now, id);
         let Some(scope) = self.scopes.get(&id) else { return };
         let in_service = self.in_service(id, scope);
-        let mut unclaimed = in_service.minus(&scope.room.taken);
+        let mut unclaimed = self.unreserved(id, scope);
         let mut ticket = Ticket(0);
         while !unclaimed.is_empty()
             && let Some(scope) = self.scopes.get(&id)
@@ -56,15 +57,10 @@ impl Ledger {
             ticket = waiter.ticket;
             if let Some(holdings) = choose_gpus(&self.node, &scope.room, &unclaimed, &waiter.demand) {
                 holdings.iter().flatten().for_each(|&holding| unclaimed.subtract(&self.node, holding));
-                match waiter.turn {
-                    // Its GPUs stay out of `unclaimed` until its other parts fit too.
-                    Turn::Ordered(part) => self.say_it_fits(now, part),
-                    Turn::Fits(_) => {}
-                    _ => {
-                        if let Some(waiter) = self.dequeue(id, ticket) {
-                            self.grant(now, id, waiter, holdings);
-                        }
-                    }
+                if let Turn::Ordered(part) = waiter.turn {
+                    self.reserve(now, part, holdings.concat());
+                } else if let Some(waiter) = self.dequeue(id, ticket) {
+                    self.grant(now, id, waiter, holdings);
                 }
                 continue;
             }
@@ -72,6 +68,38 @@ impl Ledger {
                 waiter.demand.devices().into_iter().for_each(|device| unclaimed.clear(&self.node, device));
             }
         }
+    }
+
+    /// Grants the parts that need wait no longer for other nodes, ahead of whoever claims their GPUs.
+    fn grant_reservations(&mut self, now: Moment, id: ScopeId) {
+        let reserving = self.scopes.get(&id).into_iter().flat_map(|scope| scope.queue.reserving());
+        let due =
+            reserving.filter(|waiter| !matches!(waiter.turn, Turn::Fits(_))).map(|waiter| waiter.ticket);
+        for ticket in Vec::from_iter(due) {
+            let Some(Scope { queue, .. }) = self.scopes.get_mut(&id) else { return };
+            queue.alter(ticket, |waiter| waiter.reserved.clear());
+            let scope = &self.scopes[&id];
+            // It fits unless one of its GPUs has failed since, and then it waits like any other.
+            let fit = |waiter: &Waiter| {
+                choose_gpus(&self.node, &scope.room, &self.unreserved(id, scope), &waiter.demand)
+            };
+            if let Some(holdings) = scope.queue.get(ticket).and_then(fit)
+                && let Some(waiter) = self.dequeue(id, ticket)
+            {
+                self.grant(now, id, waiter, holdings);
+            }
+        }
+    }
+
+    /// What is in service, and neither leased nor kept for a launch that spans nodes.
+    pub(super) fn unreserved(&self, id: ScopeId, scope: &Scope) -> Shares {
+        let mut free = self.in_service(id, scope).minus(&scope.room.taken);
+        scope
+            .queue
+            .reserving()
+            .flat_map(|waiter| &waiter.reserved)
+            .for_each(|&holding| free.subtract(&self.node, holding));
+        free
     }
 
     pub(super) fn claims(&self, scope: &Scope, in_service: &Shares, waiter: &Waiter) -> bool {

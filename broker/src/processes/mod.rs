@@ -5,7 +5,7 @@ mod marks;
 mod search;
 mod watch;
 
-use std::fs;
+use std::{fs, time::Duration};
 
 pub use cursor::Cursor;
 pub use marks::{drop_own_mark, limit_mark, marks_of};
@@ -16,7 +16,7 @@ use procfs::{
 pub use search::{find_marked, find_strays};
 pub use watch::{check_kernel, ended};
 
-use crate::ledger::{Process, Uid};
+use crate::ledger::{Moment, Process, Uid};
 
 /// A process as `/proc/PID/stat` shows it.
 pub struct Snapshot {
@@ -45,6 +45,11 @@ pub fn name(process: Process) -> Option<String> {
 /// `None` for a thread's id and for a zombie too.
 pub fn running(pid: u32) -> Option<Process> {
     snapshot(pid).filter(|_| watch::is_running(pid).unwrap_or(true)).map(|snapshot| snapshot.process)
+}
+
+/// Rounded down to a clock tick.
+pub fn started(process: Process) -> Moment {
+    Moment(Duration::from_millis(process.start_time.saturating_mul(1000) / procfs::ticks_per_second()))
 }
 
 /// The process, then its parent, and so on.

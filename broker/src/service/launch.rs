@@ -70,11 +70,22 @@ pub(super) fn identify(
 
     let id = claim.map(|claim| claim.id.clone()).unwrap_or_default();
     let local_size = if local_size > 0 { local_size } else { size };
-    let span = claim.filter(|claim| claim.world_size > local_size).map(|claim| Span {
-        launch: Some(id.clone()).filter(|id| !id.is_empty()).or_else(|| control_port(ancestor?)),
-        local_size,
-        world_size: claim.world_size,
-    });
+    let world_size =
+        if launch.world_size > 0 { launch.world_size } else { claim.map_or(0, |claim| claim.world_size) };
+    let span = if world_size > local_size {
+        let port = ancestor.filter(|_| id.is_empty()).and_then(control_port);
+        let started = ancestor.filter(|_| port.is_some()).map(processes::started);
+        Some(Span {
+            launch: port.or(Some(id.clone()).filter(|id| !id.is_empty())),
+            local_size,
+            world_size,
+            started,
+        })
+    } else {
+        let is_offset =
+            claim.is_some_and(|claim| claim.global_rank.is_some_and(|global| global >= local_size));
+        (world_size == 0 && is_offset).then_some(Span { launch: None, local_size, world_size, started: None })
+    };
     let ancestor = ancestor.or_else(|| starter(caller.filter(|_| id.is_empty())?, rank));
     let launch = LaunchKey { uid, ancestor, id };
     let membership =

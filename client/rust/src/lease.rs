@@ -47,12 +47,16 @@ impl Lease {
         &self.grant
     }
 
-    /// Gives a task the lease's environment, its mark and its CPU binding.
+    /// Gives a task the lease's environment, its mark and its CPU binding. For a lease on another
+    /// node it sets only the variables, for a launcher to carry there.
     pub fn apply_to<'a>(&self, task: &'a mut Command) -> &'a mut Command {
         task.envs(self.client.location().into_iter().flat_map(Location::environment))
             .envs(&self.grant.set_environment);
         for name in &self.grant.unset_environment {
             task.env_remove(name);
+        }
+        if self.client.location().is_none() {
+            return task;
         }
         let (mark, cpus) = (self.grant.mark, cpus_of(&self.grant));
         // A simulation inside a real lease must not hide the task from the real broker.

@@ -90,3 +90,66 @@ fn a_node_that_is_cut_off_falls_back_and_nobody_hangs() {
     cluster.node_when(2, "the sequencer's return", |status| status.orders_launches);
     cluster.all_become_idle();
 }
+
+#[test]
+#[cfg_attr(not(all(have_tools, have_root)), ignore = "needs MPI and root")]
+fn a_lost_rank_fails_its_launch_everywhere_but_not_the_next_on_the_same_port() {
+    let cluster = Cluster::new(2);
+    let mpirun =
+        format!("MPIEXEC_PORT_RANGE=20000:20100 {MPICH} -disable-auto-cleanup -hosts node1,node2 -n 2");
+    let (gate, _local) = (cluster.gate("local"), cluster.on(2, "gpubroker run --gpus 4 hold local"));
+    cluster.seat("local");
+    let launch =
+        cluster.on(1, &format!("{mpirun} sh -c 'echo $$ > $(hostname).pid; exec gpubroker-shim true'"));
+    launch.says("does not fit yet on another node");
+    cluster.on(2, "kill -9 $(cat node2.pid)").finish().ok();
+    launch.says("failed on another node: node2");
+    launch.finish();
+    drop(gate);
+
+    // Only node1's part of this one ever comes, and only node2's is early in the next.
+    cluster
+        .on(1, &format!("{mpirun} sh -c '[ $(hostname) = node2 ] || gpubroker-shim --gpus 9 true'"))
+        .finish();
+    let (gate, next) = (
+        cluster.gate("node1"),
+        cluster.on(1, &format!("{mpirun} sh -c 'hold $(hostname); gpubroker-shim true'")),
+    );
+    next.says("have not all arrived");
+    drop(gate);
+    next.finish().ok();
+}
+
+#[test]
+#[ignore = "long: it waits out the minute"]
+fn without_a_sequencer_crossed_launches_end_after_a_minute_with_the_cause() {
+    let cluster = Cluster::without_brokers(2);
+    cluster.run(&format!("mpicc.openmpi {}/tests/support/barrier.c -o barrier", repository().display())).ok();
+    // The test hosts share their processes, so a broker that started later would find the other's jobs.
+    for node in [1, 2] {
+        cluster.node_when(node, "a broker", |_| true);
+    }
+    let gates = ["node1-late", "node2-late"].map(|tag| cluster.gate(tag));
+    let mut launches = ["node1", "node2"].map(|late| {
+        let rank = format!(
+            "sh -c '[ $(hostname) != {late} ] || hold {late}-late; exec gpubroker-shim occupy ./barrier'"
+        );
+        cluster.launch(OPEN_MPI, [1, 2], &rank)
+    });
+    for node in [1, 2] {
+        cluster.node_when(node, "one part granted", |status| status.leases.len() == 1);
+    }
+    drop(gates);
+    let start = std::time::Instant::now();
+    // The wait is longer than the tests' usual patience.
+    while launches.iter_mut().all(|launch| !launch.has_ended()) {
+        assert!(start.elapsed().as_secs() < 120, "the launches hang");
+        std::thread::sleep(std::time::Duration::from_millis(100));
+    }
+    let outcomes = launches.map(Job::finish);
+    assert!(
+        outcomes.iter().any(|outcome| outcome.stderr.contains("both launches span nodes")),
+        "{outcomes:#?}"
+    );
+    assert_eq!(cluster.overlaps(), "");
+}

@@ -34,14 +34,11 @@ fn contend(cluster: &Cluster, mpirun: &str, round: usize, count: usize, command:
     launches.into_iter().for_each(|launch| assert_eq!(launch.finish().ok(), "6 ranks met"));
 }
 
-/// With `GPUBROKER_ROUNDS=20`, ten launches also get twenty rounds.
 fn launches_in_opposite_orders_all_finish(mpirun: &str, mpicc: &str) {
     let cluster = Cluster::new(2);
     cluster.write("arrive", ARRIVE);
     cluster.run(&format!("{mpicc} {}/tests/support/barrier.c -o barrier", repository().display())).ok();
-    let rounds_of_ten = std::env::var("GPUBROKER_ROUNDS").map_or(2, |rounds| rounds.parse().unwrap());
-    for (round, count) in std::iter::repeat_n(2, 20).chain(std::iter::repeat_n(10, rounds_of_ten)).enumerate()
-    {
+    for (round, count) in std::iter::repeat_n(2, 20).chain(std::iter::repeat_n(10, 20)).enumerate() {
         contend(&cluster, mpirun, round, count, "./barrier");
     }
     cluster.all_become_idle();
@@ -116,12 +113,56 @@ fn the_slurm_recipe_starts_a_broker_that_steps_then_use() {
     host.write(
         "job",
         "export GPUBROKER_ALLOCATION=$PWD/gpubroker-$SLURM_JOB_ID
-         srun --overlap --ntasks-per-node=1 gpubroker serve --allocation \"$GPUBROKER_ALLOCATION\" &
+         srun --overlap -n \"$SLURM_JOB_NUM_NODES\" --ntasks-per-node=1 gpubroker serve --allocation \"$GPUBROKER_ALLOCATION\" &
          gpubroker wait
          srun --overlap --ntasks-per-node=4 gpubroker-shim hold rank
          gpubroker stop --all-nodes
          wait $!",
     );
-    host.run("unshare --uts sh -c \"hostname localhost; with-slurm 4 'salloc -N 1 --exclusive --gres=gpu:4 bash -e job'\"").ok();
+    host.run("unshare --uts sh -c \"hostname localhost; with-slurm 4 'salloc -N 1 -n 4 --exclusive --gres=gpu:4 bash -e job'\"").ok();
     assert_eq!(column(&host.seats("rank", 4), "CUDA_VISIBLE_DEVICES"), ["0", "1", "2", "3"]);
+}
+
+#[test]
+#[cfg_attr(not(all(have_tools, have_root)), ignore = "needs MPI and root")]
+fn a_part_that_fits_keeps_its_gpus_from_older_waiters_and_lets_later_launches_use_the_rest() {
+    let cluster = Cluster::new(3);
+    let (first_gate, second_gate) = (cluster.gate("first"), cluster.gate("second"));
+    let _holders = [
+        cluster.on(1, "gpubroker run --gpus 2 hold first"),
+        cluster.on(2, "gpubroker run --gpus 4 hold second"),
+    ];
+    cluster.seat("first");
+    cluster.seat("second");
+    let older = cluster.on(1, "gpubroker run --gpus 4 sh -c 'ls seats/rank | wc -l'");
+    cluster.node_when(1, "a waiter", |status| status.waiter_count == 1);
+    let launch = cluster.on(1, &format!("{MPICH} -hosts node1,node2 -n 2 gpubroker-shim hold rank"));
+    cluster.node_when(1, "a part that fits", |status| {
+        status.waiters.iter().any(|waiter| waiter.reason.contains("does not fit yet"))
+    });
+
+    cluster.on(1, &format!("{MPICH} -hosts node1,node3 -n 2 gpubroker-shim true")).finish().ok();
+    drop(first_gate);
+    cluster.node_when(1, "no lease", |status| status.leases.is_empty() && status.waiter_count == 2);
+    drop(second_gate);
+    launch.finish().ok();
+    assert_ne!(older.finish().ok(), "0");
+}
+
+#[test]
+#[cfg_attr(not(all(have_tools, have_root)), ignore = "needs MPI and root")]
+fn open_mpi_5_is_ordered_and_so_is_a_launch_that_is_told_its_world_size() {
+    let open_mpi_5 =
+        format!("{OPEN_MPI_5} --prtemca plm_ssh_agent on-node -H node1:3,node2:3 -N 3 gpubroker-shim true");
+    let without_size =
+        format!("{MPICH} -pmi-port -hosts node1:3,node2:3 -n 6 gpubroker-shim --world-size 6 true");
+    for line in [open_mpi_5, without_size] {
+        let cluster = Cluster::new(2);
+        let (gate, _local) = (cluster.gate("local"), cluster.on(2, "gpubroker run --gpus 2 hold local"));
+        cluster.seat("local");
+        let launch = cluster.on(1, &line);
+        launch.says("does not fit yet on another node");
+        drop(gate);
+        launch.finish().ok();
+    }
 }

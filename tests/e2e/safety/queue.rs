@@ -118,3 +118,13 @@ fn a_seat_without_gpus_does_not_hide_the_lease_around_it() {
         .granted("gpubroker run --gpus 2 --from 6-7 gpubroker run --gpus 0 gpubroker run --gpus 2");
     assert_eq!(seats[0].get("CUDA_VISIBLE_DEVICES"), "6,7");
 }
+
+#[tokio::test]
+async fn a_request_key_cannot_be_reused_for_another_amount() {
+    use gpubroker_client::Request;
+    let host = Host::simulating("p4d");
+    let client = host.client();
+    let _first = client.acquire(Request::gpus(2).key("task")).await.unwrap();
+    let second = client.acquire(Request::gpus(4).key("task")).await.unwrap_err();
+    assert_eq!((second.code(), host.status().leases.len()), (Some(tonic::Code::InvalidArgument), 1));
+}

@@ -78,7 +78,12 @@ impl Bench {
     pub fn launch(&mut self, first: &Request, size: u32, spans_nodes: bool) -> Vec<Request> {
         let launch = LaunchKey { uid: UID, ancestor: Some(self.process()), id: String::new() };
         let member = |rank| {
-            let span = spans_nodes.then(|| Span { launch: None, local_size: size, world_size: size + 1 });
+            let span = spans_nodes.then(|| Span {
+                launch: None,
+                local_size: size,
+                world_size: size + 1,
+                started: None,
+            });
             let membership =
                 Membership { launch: launch.clone(), launcher: Some("test"), rank: Some(rank), size, span };
             let Request { call, key, caller, holder, .. } = self.request(Amount::Default);

@@ -103,8 +103,12 @@ impl Cluster {
         for &node in nodes {
             let first = self.nodes[node].request(Amount::Whole(gpus));
             let mut request = self.nodes[node].launch(&first, 1, false).remove(0);
-            let span =
-                Span { launch: Some(index.to_string()), local_size: 1, world_size: nodes.len() as u32 };
+            let span = Span {
+                launch: Some(index.to_string()),
+                local_size: 1,
+                world_size: nodes.len() as u32,
+                started: None,
+            };
             request.membership.as_mut().unwrap().span = Some(span).filter(|_| nodes.len() > 1);
             launch.ranks.push((node, request.call, request.caller.unwrap()));
             self.launch_of.insert((node, request.call), index);
