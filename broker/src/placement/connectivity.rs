@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::{Device, Node};
+use super::{Device, Node, Room};
 use crate::inventory::{CpuSet, Distance, GpuIndex, Inventory};
 
 /// For each pair of GPUs, how poorly they are connected.
@@ -60,31 +60,50 @@ pub(super) fn remoteness_from_cpus(node: &Node, gpu: GpuIndex, cpus: &CpuSet) ->
     }
 }
 
-/// The best-connected `count` of the candidates, in order. It grows a set from each candidate.
+/// What a set of devices should be like.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Wanted<'a> {
+    pub count: usize,
+    /// Candidates that it must hold.
+    pub required: &'a [Device],
+    /// Candidates that win among equally connected sets.
+    pub preferred: &'a [Device],
+    /// Whether nothing is taken, so that no set is worth keeping free.
+    pub idle: bool,
+}
+
+/// The best-connected set of the candidates, in order. It grows a set from each candidate.
 ///
-/// Among equals it takes, on a busy node, the set most remote from the rest, since that leaves
-/// the best sets free. Then the lowest.
-pub(super) fn best_set(node: &Node, candidates: &[Device], count: usize, idle: bool) -> Vec<Device> {
+/// Among equals it takes the preferred. Then, on a busy node, the set most remote from the rest,
+/// since that leaves the best sets free. Then one with unused cores nearby, and then the lowest.
+pub(super) fn best_set(node: &Node, room: &Room, candidates: &[Device], wanted: Wanted<'_>) -> Vec<Device> {
+    let Wanted { count, required, preferred, idle } = wanted;
     if count >= candidates.len() {
         return candidates.to_vec();
     }
-    let grown = (0..candidates.len()).map(|seed| {
-        let mut chosen = vec![false; candidates.len()];
-        let mut to_set = vec![0; candidates.len()];
+    let all = || 0..candidates.len();
+    let required: Vec<usize> = all().filter(|&i| required.contains(&candidates[i])).collect();
+    let is_outside: Vec<bool> = candidates.iter().map(|device| !preferred.contains(device)).collect();
+    let (mut chosen, mut to_set) = (vec![false; candidates.len()], vec![0; candidates.len()]);
+    let grown = all().filter(|seed| !required.contains(seed)).map(|seed| {
+        chosen.fill(false);
+        to_set.fill(0);
         let mut within = 0;
-        let mut next = Some(seed);
+        let mut first = required.iter().copied().chain([seed]);
         for _ in 0..count {
-            let Some(added) = next else { break };
+            let nearest = || all().filter(|&i| !chosen[i]).min_by_key(|&i| (to_set[i], is_outside[i]));
+            let Some(added) = first.next().or_else(nearest) else { break };
             chosen[added] = true;
             within += to_set[added];
             for (sum, &other) in to_set.iter_mut().zip(candidates) {
                 *sum += node.remoteness.between(candidates[added], other);
             }
-            next = (0..candidates.len()).filter(|&i| !chosen[i]).min_by_key(|&i| to_set[i]);
         }
-        let to_rest: u64 = (0..candidates.len()).filter(|&i| !chosen[i] && !idle).map(|i| to_set[i]).sum();
-        let set: Vec<Device> = (0..candidates.len()).filter(|&i| chosen[i]).map(|i| candidates[i]).collect();
-        (within, Reverse(to_rest), set)
+        let outside = all().filter(|&i| chosen[i] && is_outside[i]).count();
+        let to_rest: u64 = all().filter(|&i| !chosen[i] && !idle && outside > 0).map(|i| to_set[i]).sum();
+        let set: Vec<Device> = all().filter(|&i| chosen[i]).map(|i| candidates[i]).collect();
+        let without_cores = set.iter().filter(|device| room.lacks_cores_near(node, device.gpu)).count();
+        (within, outside, Reverse(to_rest), without_cores, set)
     });
-    grown.min().map(|(_, _, set)| set).unwrap_or_default()
+    grown.min().map(|(.., set)| set).unwrap_or_default()
 }

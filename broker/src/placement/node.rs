@@ -1,9 +1,9 @@
 //! An inventory, with the admin's choices and the tables that placement looks things up in.
 
-use std::{collections::BTreeSet, fmt, ops::Range};
+use std::{cmp::Reverse, collections::BTreeSet, fmt, ops::Range};
 
 use super::{Share, connectivity::Remoteness};
-use crate::inventory::{GpuAccess, GpuIndex, GpuKind, Inventory, NicIndex};
+use crate::inventory::{GpuAccess, GpuIndex, GpuKind, Inventory, NicIndex, Vendor};
 
 /// What a rank can be given: a GPU, or one tile of it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -17,6 +17,8 @@ pub struct Node {
     pub inventory: Inventory,
     /// The GPUs that the broker hands out.
     pub pool: BTreeSet<GpuIndex>,
+    /// The pool's vendors. The first is the node's main one, which has the most GPUs.
+    pub vendors: Vec<Vendor>,
     pub excluded_nics: BTreeSet<NicIndex>,
     /// Where each GPU's tiles start in a table of shares, and then the table's length.
     tile_offsets: Vec<usize>,
@@ -29,19 +31,23 @@ impl Node {
         let usable =
             || inventory.indexed_gpus().filter(|(_, gpu)| !matches!(gpu.access, GpuAccess::Unusable(_)));
         let has_discrete = inventory.gpus.iter().any(|gpu| gpu.kind != GpuKind::Integrated);
-        let pool = usable()
+        let pool: BTreeSet<GpuIndex> = usable()
             .filter(|(index, gpu)| match &pool {
                 Some(pool) => pool.contains(index),
                 None => gpu.kind != GpuKind::Integrated || !has_discrete,
             })
             .map(|(index, _)| index)
             .collect();
+        let count =
+            |vendor: &Vendor| pool.iter().filter(|&&gpu| inventory.gpu(gpu).vendor == *vendor).count();
+        let mut vendors: Vec<Vendor> = Vendor::ALL.into_iter().filter(|vendor| count(vendor) > 0).collect();
+        vendors.sort_by_key(|vendor| Reverse(count(vendor)));
         let mut tile_offsets = vec![0];
         for gpu in &inventory.gpus {
             tile_offsets.push(tile_offsets[tile_offsets.len() - 1] + usize::from(gpu.tiles.max(1)));
         }
         let remoteness = Remoteness::new(&inventory);
-        Self { inventory, pool, excluded_nics: BTreeSet::new(), tile_offsets, remoteness }
+        Self { inventory, pool, vendors, excluded_nics: BTreeSet::new(), tile_offsets, remoteness }
     }
 
     pub fn nic_is_usable(&self, nic: NicIndex) -> bool {

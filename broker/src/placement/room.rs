@@ -1,7 +1,7 @@
 //! What there is to hand out, on the node or inside one seat, and how much of it is taken.
 
 use super::{Device, Node, Placement, Share};
-use crate::inventory::{CpuSet, NicIndex};
+use crate::inventory::{CpuSet, GpuIndex, NicIndex};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Holding {
@@ -118,6 +118,12 @@ impl Room {
     /// How many seats run on the busiest thread of a core.
     pub(super) fn core_load(&self, core: &CpuSet) -> u32 {
         core.iter().filter_map(|cpu| self.cpu_load.get(cpu as usize).copied()).max().unwrap_or(0)
+    }
+
+    /// Whether seats run on every CPU near the GPU.
+    pub(super) fn lacks_cores_near(&self, node: &Node, gpu: GpuIndex) -> bool {
+        let near = &node.inventory.gpu(gpu).locality.cpus;
+        !near.is_empty() && near.iter().all(|cpu| self.cpu_load.get(cpu as usize) != Some(&0))
     }
 
     pub(super) fn nic_load(&self, nic: NicIndex) -> u32 {

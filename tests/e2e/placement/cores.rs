@@ -10,11 +10,19 @@ fn real_cpus() -> String {
 
 /// The seats of a launch whose ranks have these bindings and keep them.
 async fn kept(host: &Host, bindings: Vec<Vec<u32>>) -> Vec<v1::Seat> {
+    kept_with(host, None, bindings).await
+}
+
+async fn kept_with(
+    host: &Host,
+    amount: Option<v1::options::Amount>,
+    bindings: Vec<Vec<u32>>,
+) -> Vec<v1::Seat> {
     let (client, size) = (host.client(), bindings.len() as u32);
     let mut requests = tokio::task::JoinSet::new();
     for (rank, affinity) in (0..).zip(bindings) {
         let request = v1::AcquireRequest {
-            options: Some(v1::Options { bind: v1::Bind::Keep.into(), ..Default::default() }),
+            options: Some(v1::Options { bind: v1::Bind::Keep.into(), amount, ..Default::default() }),
             caller: Some(v1::Caller { affinity, ..Default::default() }),
             launch: Some(v1::Launch {
                 ranks: size,
@@ -109,4 +117,31 @@ fn near_cores_are_split_among_gpus_and_then_by_share() {
         });
     let cpus = ["half", "rest", "pair"].map(|tag| host.seat(tag).get("GPUBROKER_LEASE_CPUS").to_owned());
     assert_eq!(cpus, ["0-2,48-50", "3-5,51-53", "12-23,60-71"]);
+}
+
+#[tokio::test]
+async fn kept_ranks_with_several_gpus_each_get_their_nearest_among_them() {
+    for (node, count, cores, expected) in [
+        ("perlmutter", 2, &[1][..], &[&[0, 3][..]][..]),
+        ("perlmutter", 2, &[1, 48], &[&[1, 3], &[0, 2]]),
+        ("frontier", 3, &[1], &[&[1, 4, 5]]),
+        ("frontier", 4, &[1], &[&[4, 5, 6, 7]]),
+    ] {
+        let bindings = cores.iter().map(|&core| vec![core]).collect();
+        let seats =
+            kept_with(&Host::simulating(node), Some(v1::options::Amount::Gpus(count)), bindings).await;
+        let gpus = seats.iter().map(|seat| Vec::from_iter(seat.gpus.iter().map(|gpu| gpu.index)));
+        assert_eq!(Vec::from_iter(gpus), expected, "{node} {count}");
+    }
+}
+
+#[test]
+fn a_gpu_whose_near_cores_are_all_taken_comes_after_its_equals() {
+    let host = Host::simulating("p4d");
+    let _cpu_job = host.holding("gpubroker run --gpus 0 --cores 24", "cpu");
+    assert_eq!(host.seat("cpu").get("GPUBROKER_LEASE_CPUS"), "0-23,48-71");
+    for (options, gpus) in [("", "4"), ("--gpus 2", "4,5"), ("--gpus 0.5", "4")] {
+        assert_eq!(host.granted(&format!("gpubroker run {options}"))[0].gpus(), gpus);
+        host.status_when("one lease", |status| status.leases.len() == 1);
+    }
 }

@@ -6,3 +6,14 @@ mod queries;
 mod sharing;
 mod vendors;
 mod visibility;
+
+use crate::support::{Host, ranks};
+
+/// Like `ranks`, but rank 0 has options of its own, as in `mpirun -n 1 A : -n 7 B`.
+fn first_rank_apart(host: &Host, first: &str, count: usize, others: &str) -> String {
+    let script = format!(
+        "#!/bin/sh\n[ $TEST_RANK = 0 ] && exec gpubroker-shim {first} \"$@\"\nexec gpubroker-shim {others} \"$@\"\n"
+    );
+    host.write("by-rank", &script);
+    ranks(count, "").replace("gpubroker-shim", "./by-rank")
+}

@@ -156,3 +156,26 @@ fn lists_as_people_type_them_mean_the_same() {
         );
     }
 }
+
+#[test]
+fn each_ranks_own_gpus_are_well_connected_before_the_launchs_are() {
+    let host = Host::simulating("p4d");
+    let gpus =
+        |count, options| column(&host.granted(&ranks(count, options)), "GPUBROKER_LEASE_GPUS").join(" ");
+    assert_eq!(gpus(2, "--gpus 3"), "0,1,2 4,5,6");
+    host.becomes_idle();
+    let _first = host.holding("gpubroker run --from 0", "first");
+    host.seat("first");
+    let pairs = gpus(3, "--gpus 2");
+    assert!(["2,3", "4,5", "6,7"].iter().all(|pair| pairs.contains(pair)), "{pairs}");
+}
+
+#[test]
+fn ranks_share_what_a_rank_with_less_choice_leaves() {
+    let host = Host::simulating("perlmutter");
+    for (own, gpus) in [(0, "0 1 1 1 2 2 3 3"), (3, "3 0 0 0 1 1 2 2")] {
+        let seats = host.granted(&super::first_rank_apart(&host, &format!("--from {own}"), 8, ""));
+        assert_eq!(column(&seats, "GPUBROKER_LEASE_GPUS").join(" "), gpus);
+        host.becomes_idle();
+    }
+}

@@ -156,3 +156,27 @@ fn a_laptops_display_gpu_is_not_handed_out_beside_a_real_one() {
         (vec!["1", "1"], vec!["0", "0"])
     );
 }
+
+#[test]
+fn fractions_fill_an_intel_card_in_any_order() {
+    let machine = Machine::new(&node_of([Vendor::Intel; 4]), "", |_, _| {});
+    let thirds = machine.granted(&ranks(12, "--gpus 1/3"));
+    assert_eq!(column(&thirds, "GPUBROKER_LEASE_GPUS").concat(), "000111222333");
+    for shares in ["0.1 0.9", "0.25 0.75", "0.5 0.3 0.2", "0.3 0.5 0.2"] {
+        machine.becomes_idle();
+        let _jobs = Vec::from_iter(shares.split(' ').enumerate().map(|(index, share)| {
+            let tag = format!("{index}-of-{}", shares.replace(' ', "-"));
+            let job = machine.holding(&format!("gpubroker run --gpus {share}"), &tag);
+            assert_eq!(machine.seat(&tag).gpus(), "0", "{shares}");
+            job
+        }));
+        assert_eq!(machine.status().gpus[0].leased_share, 1.0);
+    }
+}
+
+#[test]
+fn ranks_share_the_tiles_that_a_rank_with_a_whole_card_leaves() {
+    let machine = Machine::new(&node_of([Vendor::Intel; 4]), "", |_, _| {});
+    let seats = machine.granted(&super::first_rank_apart(&machine, "--from 0", 7, ""));
+    assert_eq!(column(&seats, "GPUBROKER_LEASE_GPUS").concat(), "0112233");
+}

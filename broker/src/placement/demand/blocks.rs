@@ -2,14 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Group, Need, split_into_tiles};
+use super::{Group, Need};
 use crate::{
     inventory::GpuIndex,
     placement::{Amount, Ask, Device, Node, Share, connectivity::remoteness_from_cpus},
 };
 
 /// Ranks that may share, by block size and the devices that they may use. Only ranks that see the
-/// same devices can be in one block. `None`, the automatic size, sorts first.
+/// same devices can be in one block. `None` is the automatic size.
 #[derive(Default)]
 pub(super) struct Sharers(BTreeMap<(Option<usize>, Vec<Device>), Vec<usize>>);
 
@@ -31,8 +31,13 @@ impl Sharers {
         groups: &mut Vec<Group>,
     ) -> Option<(usize, usize)> {
         let mut crowding = None;
-        // Automatic blocks come last, since they take what the others leave.
-        for ((block_size, mut allowed), mut ranks) in self.0.into_iter().rev() {
+        // Automatic blocks take what the others leave, so they come last, and the least choice first.
+        let mut classes = Vec::from_iter(self.0);
+        classes.sort_by_cached_key(|((block_size, allowed), ranks)| {
+            let choice: usize = allowed.iter().map(|&device| node.tiles(device).len()).sum();
+            (block_size.is_none(), choice, ranks[0])
+        });
+        for ((block_size, mut allowed), mut ranks) in classes {
             let blocks: Vec<&[usize]> = if let Some(mut size) = block_size {
                 if let Some((tiles, each)) = split_into_tiles(node, &allowed)
                     && size.is_multiple_of(each as usize)
@@ -93,4 +98,13 @@ fn gather_neighbours(node: &Node, asks: &[&Ask], allowed: &[Device], ranks: &mut
         .collect();
     keyed.sort_unstable();
     ranks.iter_mut().zip(keyed).for_each(|(slot, (_, rank))| *slot = rank);
+}
+
+/// The devices' tiles and how many each has, if they all have the same several.
+///
+/// A tile of its own serves a rank better than a share of a card.
+fn split_into_tiles(node: &Node, devices: &[Device]) -> Option<(Vec<Device>, u64)> {
+    let each = node.tiles(*devices.first()?).len();
+    let uniform = each > 1 && devices.iter().all(|&device| node.tiles(device).len() == each);
+    uniform.then(|| (devices.iter().flat_map(|&device| node.tiles(device)).collect(), each as u64))
 }

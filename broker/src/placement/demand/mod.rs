@@ -57,12 +57,7 @@ impl Demand {
             let (need, allowed) = match ask.amount {
                 Amount::Whole(count) => (Need::Devices(count as usize), allowed),
                 Amount::Memory { bytes } => (Need::Memory { bytes }, allowed),
-                Amount::Part(share) => match split_into_tiles(node, &allowed) {
-                    Some((tiles, each)) if share.0 * each <= Share::WHOLE.0 => {
-                        (Need::Part(Share(share.0 * each)), tiles)
-                    }
-                    _ => (Need::Part(share), allowed),
-                },
+                Amount::Part(share) => (Need::Part(share), allowed),
                 Amount::Default | Amount::RanksPerGpu(_) => {
                     sharers.add(rank, ask.amount, allowed);
                     continue;
@@ -119,13 +114,4 @@ impl Group {
         };
         node.share_of_gpu(first, share)
     }
-}
-
-/// The devices' tiles and how many each has, if they all have the same several.
-///
-/// A tile of its own serves a rank better than a share of a card.
-fn split_into_tiles(node: &Node, devices: &[Device]) -> Option<(Vec<Device>, u64)> {
-    let each = node.tiles(*devices.first()?).len();
-    let uniform = each > 1 && devices.iter().all(|&device| node.tiles(device).len() == each);
-    uniform.then(|| (devices.iter().flat_map(|&device| node.tiles(device)).collect(), each as u64))
 }

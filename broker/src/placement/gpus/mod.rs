@@ -13,8 +13,7 @@ use crate::inventory::Vendor;
 /// Each rank's holdings, if the whole demand fits in `free`.
 pub fn choose_gpus(node: &Node, room: &Room, free: &Shares, demand: &Demand) -> Option<Vec<Vec<Holding>>> {
     // One program is rarely built for two vendors, so a launch mixes them only as a last resort.
-    let has = |vendor: &Vendor| node.pool.iter().any(|&gpu| node.inventory.gpu(gpu).vendor == *vendor);
-    let mut vendors: Vec<Option<Vendor>> = Vendor::ALL.into_iter().filter(has).map(Some).collect();
+    let mut vendors: Vec<Option<Vendor>> = node.vendors.iter().copied().map(Some).collect();
     if vendors.len() != 1 {
         vendors.push(None);
     }
@@ -32,7 +31,7 @@ pub fn choose_gpus(node: &Node, room: &Room, free: &Shares, demand: &Demand) -> 
     attempts.find_map(|(vendor, (shares_first, packing))| {
         let mut attempt = Attempt {
             node,
-            capacity: &room.capacity,
+            room,
             free: free.clone(),
             vendor,
             idle: *free == room.capacity,
@@ -49,9 +48,10 @@ pub fn choose_gpus(node: &Node, room: &Room, free: &Shares, demand: &Demand) -> 
     })
 }
 
+#[derive(Clone)]
 struct Attempt<'a> {
     node: &'a Node,
-    capacity: &'a Shares,
+    room: &'a Room,
     free: Shares,
     vendor: Option<Vendor>,
     /// Whether nothing was taken when the attempt began.

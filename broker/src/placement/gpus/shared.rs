@@ -3,7 +3,11 @@
 use std::cmp::Reverse;
 
 use super::Attempt;
-use crate::placement::{Device, connectivity::best_set, demand::Group};
+use crate::placement::{
+    Device, Holding, Share,
+    connectivity::{Wanted, best_set},
+    demand::Group,
+};
 
 #[derive(Clone, Copy)]
 pub(super) enum Packing {
@@ -19,18 +23,40 @@ pub(super) fn place(attempt: &mut Attempt<'_>, groups: &[&Group], packing: Packi
     groups.sort_by_cached_key(|group| (group.allowed.len(), Reverse(group.total(node))));
     for group in groups {
         let scored = attempt.allowed(group).filter_map(|device| {
-            let left = attempt.free.get(node, device).0.checked_sub(group.share_of(node, device)?.0)?;
+            let share = group.share_of(node, device)?;
+            let holding = fit(attempt, device, share)?;
+            let left = attempt.free.mean(node, device).minus(share).0;
             match packing {
-                Packing::Tight => Some(((attempt.remoteness(group, device), left), device)),
-                Packing::Even => Some(((0, u64::MAX - left), device)),
+                Packing::Tight => Some(((attempt.remoteness(group, device), left), holding)),
+                Packing::Even => Some(((0, u64::MAX - left), holding)),
             }
         });
-        let scored: Vec<_> = scored.collect();
+        let mut scored: Vec<_> = scored.collect();
         let best = scored.iter().map(|(score, _)| *score).min()?;
-        let equals: Vec<Device> =
-            scored.iter().filter(|(score, _)| *score == best).map(|(_, device)| *device).collect();
-        let device = *best_set(node, &equals, 1, attempt.idle).first()?;
-        attempt.give(group, device, group.share_of(node, device)?)?;
+        scored.retain(|(score, _)| *score == best);
+        let equals: Vec<Device> = scored.iter().map(|(_, holding)| holding.device).collect();
+        let wanted = Wanted { count: 1, idle: attempt.idle, ..Wanted::default() };
+        let device = *best_set(node, attempt.room, &equals, wanted).first()?;
+        let (_, holding) = scored.iter().find(|(_, holding)| holding.device == device)?;
+        attempt.give(group, device, holding.share)?;
     }
     Some(())
+}
+
+/// Where on the device a share of it goes, if there is room.
+///
+/// Part of a tile would leave a card uneven, and too little of it for a large share. So a share goes
+/// on a tile only if it fills one, or if the card is already too uneven to take it.
+fn fit(attempt: &Attempt<'_>, device: Device, share: Share) -> Option<Holding> {
+    let free = |holding: &Holding| attempt.free.get(attempt.node, holding.device);
+    let fits = |holding: &Holding| free(holding) >= holding.share;
+    let spread = Some(Holding { device, share }).filter(fits);
+    let tile_count = attempt.node.inventory.gpu(device.gpu).tiles;
+    if device.tile.is_some() || tile_count < 2 {
+        return spread;
+    }
+    let share = Share(share.0 * u64::from(tile_count));
+    let tiles = attempt.node.tiles(device).into_iter().map(|device| Holding { device, share });
+    let on_tile = tiles.filter(fits).min_by_key(free);
+    if share == Share::WHOLE { on_tile.or(spread) } else { spread.or(on_tile) }
 }
