@@ -9,6 +9,7 @@ use std::{
 use gpubroker_broker::{
     discovery::{Discovered, DiscoveryError, Source, discover},
     inventory::{Gpu, Inventory, Nic},
+    placement::preferred_nics,
 };
 
 use crate::{fake_nvml::FakeNvml, sysfs_tree::SysfsTree};
@@ -77,9 +78,10 @@ pub fn stage(scratch: &Path, inventory: &Inventory) -> (SysfsTree, FakeNvml) {
 
 pub fn nearest_nics<'a>(inventory: &'a Inventory, gpu: &Gpu) -> Vec<&'a Nic> {
     let distance = |nic: &Nic| inventory.distance(&gpu.locality, &nic.locality);
-    let up = || inventory.nics.iter().filter(|nic| nic.is_up());
-    let least = up().map(distance).min();
-    up().filter(|nic| Some(distance(nic)) == least).collect()
+    let up = inventory.indexed_nics().filter(|(_, nic)| nic.is_up()).map(|(index, _)| index);
+    let usable = preferred_nics(inventory, up).into_iter().map(|nic| inventory.nic(nic));
+    let least = usable.clone().map(distance).min();
+    usable.filter(|nic| Some(distance(nic)) == least).collect()
 }
 
 pub fn nic_names(inventory: &Inventory) -> Vec<&str> {

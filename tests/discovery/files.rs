@@ -46,10 +46,10 @@ fn format_2_gives_partitions_order_and_links() {
 #[test]
 fn a_far_fabric_nic_beats_near_ethernet_and_a_near_one_that_is_down() {
     let node = simulate(sample("hwloc-2"));
-    assert_eq!(nic_names(&node), ["mlx5_1", "mlx5_2"]);
-    assert_eq!(nearest_nics(&node, &node.gpus[0]), [&node.nics[1]]);
+    assert_eq!(nic_names(&node), ["mlx5_0", "mlx5_1", "mlx5_2"]);
+    assert_eq!(nearest_nics(&node, &node.gpus[0]), [&node.nics[2]]);
     assert_eq!(
-        (&node.nics[1].active_ports[..], &node.nics[1].interfaces[..]),
+        (&node.nics[2].active_ports[..], &node.nics[2].interfaces[..]),
         (&[2][..], &["ib0".into()][..])
     );
 }
@@ -74,6 +74,7 @@ fn an_nccl_file_describes_a_node() {
         ["0-3", "32-35"].map(|cpus| (Vendor::Nvidia, cpus.into()))
     );
     assert_eq!((nic_names(&node), links(&node)), (vec!["mlx5_ib0"], vec![(0, 1, 4)]));
+    assert_eq!(node.nics[0].megabits_per_second, Some(200_000));
     let distances = each(&node, |gpu| node.distance(&gpu.locality, &node.nics[0].locality));
     assert!(matches!(distances[..], [Distance::Switch { .. }, Distance::Machine]), "{distances:?}");
 }

@@ -188,8 +188,12 @@ fn only_ways_to_other_nodes_are_fabric_nics() {
 
         let mixed = verbs("04:00.0", "mixed", [0x0280, 0x15b3, 0x1003], "Ethernet");
         kernel.add_verbs_port(mixed, "mixed", 2, "InfiniBand", true);
-        let [nic] = &live(scratch).inventory.nics[..] else { panic!("RoCE should give way") };
+        for (port, rate) in [(1, "40 Gb/sec (4X QDR)"), (2, "2.5 Gb/sec (1X SDR)")] {
+            put(scratch.join(format!("sys/class/infiniband/mixed/ports/{port}/rate")), rate);
+        }
+        let [_, nic] = &live(scratch).inventory.nics[..] else { panic!("RoCE should stay") };
         assert_eq!((nic.fabric, &nic.active_ports[..]), (Fabric::InfiniBand, &[2][..]));
+        assert_eq!(nic.megabits_per_second, Some(2500));
     });
 }
 

@@ -18,13 +18,14 @@ fn assert_fits_and_shows_all(node: &Inventory) {
 
 #[test]
 fn the_text_is_a_tree_then_links_then_distances() {
-    let expected = r"Simulated node sample: 3 GPUs, 2 fabric NICs, 8 cores, 8 CPUs
+    let expected = r"Simulated node sample: 3 GPUs, 3 fabric NICs, 8 cores, 8 CPUs
 
 Package 0  CPUs 0-3
 └─ NUMA node 0  CPUs 0-3
    └─ Root complex pci0000:20
       ├─ GPU 0  0000:20:01.0  AMD GPU 74a1  partition 0
       ├─ GPU 1  0000:20:01.0  AMD GPU 74a1  partition 1
+      ├─ NIC mlx5_0  0000:20:02.0  roce
       └─ NIC mlx5_1  0000:20:03.0  infiniband  down
 Package 1  CPUs 4-7
 └─ NUMA node 1  CPUs 4-7
@@ -34,11 +35,12 @@ Package 1  CPUs 4-7
 
 NVLink or xGMI: GPU 0 to 1-2; GPU 1 to 0; GPU 2 to 0
 
-NIC \ GPU      0    1    2
-mlx5_1 (down)  RC   RC   XP
-mlx5_2         XP*  XP*  RC*
+NIC \ GPU       0    1    2
+mlx5_0 (spare)  RC   RC   XP
+mlx5_1 (down)   RC   RC   XP
+mlx5_2          XP*  XP*  RC*
 
-Legend: RC same PCIe root complex; XP another package; * nearest that is up
+Legend: RC same PCIe root complex; XP another package; * nearest usable
 ";
     assert_eq!(render(&simulate(sample("hwloc-2")), "sample", 80), expected);
 }

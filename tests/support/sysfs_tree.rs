@@ -179,6 +179,10 @@ impl SysfsTree {
                 link_layer,
                 nic.active_ports.contains(&port),
             );
+            if let Some(rate) = nic.megabits_per_second {
+                let file = self.root().join(format!("sys/class/infiniband/{}/ports/{port}/rate", nic.name));
+                put(file, format!("{} Gb/sec (4X)", f64::from(rate) / 1000.0));
+            }
         }
     }
 

@@ -127,7 +127,15 @@ impl Node {
     fn nic(&mut self, bus_id: BusId, name: String, fabric: Fabric, place: &Locality) -> &mut Nic {
         let (nics, locality) = (&mut self.survey.nics, place.clone());
         let index = nics.len();
-        nics.push(Nic { bus_id, name, fabric, active_ports: vec![1], interfaces: Vec::new(), locality });
+        nics.push(Nic {
+            bus_id,
+            name,
+            fabric,
+            active_ports: vec![1],
+            megabits_per_second: None,
+            interfaces: Vec::new(),
+            locality,
+        });
         &mut nics[index]
     }
 

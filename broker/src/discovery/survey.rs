@@ -5,9 +5,7 @@ use super::{
     links::{self, Wire},
     pci::root_complex,
 };
-use crate::inventory::{
-    CpuLayout, CpuSet, Fabric, Gpu, Inventory, Locality, MAX_GPUS, MAX_NICS, Nic, Vendor,
-};
+use crate::inventory::{CpuLayout, CpuSet, Gpu, Inventory, Locality, MAX_GPUS, MAX_NICS, Nic, Vendor};
 
 /// Devices in any order. A GPU's `runtime_order` need only sort rightly; ties go by bus id.
 #[derive(Debug, Default)]
@@ -25,7 +23,6 @@ impl Survey {
         gpus.dedup_by_key(|gpu| gpu.key);
         nics.sort_by(|a, b| (a.bus_id, &a.name).cmp(&(b.bus_id, &b.name)));
         nics.dedup_by(|a, b| (a.bus_id, &a.name) == (b.bus_id, &b.name));
-        drop_plain_ethernet(&mut nics);
         if gpus.len() > MAX_GPUS {
             return Err(DiscoveryError::TooManyGpus(gpus.len()));
         }
@@ -44,13 +41,6 @@ impl Survey {
         }
         let links = links::between(&gpus, &wires);
         Ok(Inventory { gpus, nics, cpus, links })
-    }
-}
-
-/// Many management ports speak RoCE. Beside a working dedicated fabric they are no way to other ranks.
-fn drop_plain_ethernet(nics: &mut Vec<Nic>) {
-    if nics.iter().any(|nic| nic.fabric != Fabric::Roce && nic.is_up()) {
-        nics.retain(|nic| nic.fabric != Fabric::Roce);
     }
 }
 

@@ -1,4 +1,4 @@
-//! The link state of fabric NICs.
+//! The link state and rate of fabric NICs.
 
 use std::path::Path;
 
@@ -21,6 +21,16 @@ pub fn active(root: &Path, name: &str, fabric: Fabric) -> Vec<u8> {
     let ports = sysfs::numbered(root.join(VERBS_CLASS).join(name).join("ports"), "").into_iter();
     let ports = ports.filter(|(_, port)| is_active(port) && is_on_fabric(port));
     ports.filter_map(|(number, _)| number.try_into().ok()).collect()
+}
+
+/// Reads rates such as `2.5 Gb/sec (1X SDR)`. A port that is down shows a made-up one.
+pub fn megabits_per_second(root: &Path, name: &str, fabric: Fabric) -> Option<u32> {
+    let rate = |port: u8| {
+        let text = sysfs::text(root.join(VERBS_CLASS).join(name).join(format!("ports/{port}/rate")))?;
+        let gigabits: f64 = text.split_whitespace().next()?.parse().ok()?;
+        Some((gigabits * 1000.0) as u32).filter(|&rate| rate > 0)
+    };
+    active(root, name, fabric).into_iter().filter_map(rate).max()
 }
 
 pub fn is_ethernet(port: &Path) -> bool {

@@ -7,6 +7,7 @@ use super::{TaskEnvironment, Variables, entries, set};
 use crate::{
     inventory::{Distance, Fabric, Inventory, Nic, NicIndex},
     ledger::Granted,
+    placement::preferred_nics,
     text::comma_list,
 };
 
@@ -85,7 +86,12 @@ pub fn allowed_nics(inventory: &Inventory, original: &Variables) -> Option<BTree
         SELECTORS.iter().filter(|selector| selector.fabrics.contains(&nic.fabric)).all(|selector| {
             let Some(value) = users_value(original, selector.name) else { return true };
             let (list, excludes) = value.strip_prefix('^').map_or((value, false), |list| (list, true));
-            entries(list).any(|entry| (selector.selects)(entry, nic)) != excludes
+            let selects = |nic: &Nic| entries(list).any(|entry| (selector.selects)(entry, nic));
+            // `ib0` is TCP over that NIC. UCX falls back on it only if the list has no verbs device.
+            if selector.name == UCX && !excludes && !inventory.nics.iter().any(selects) {
+                return entries(list).any(|entry| nic.interfaces.iter().any(|interface| interface == entry));
+            }
+            selects(nic) != excludes
         })
     };
     let allowed: BTreeSet<NicIndex> =
@@ -107,7 +113,7 @@ pub(super) fn steer(grant: &Granted, original: &Variables, mode: NicMode, task: 
         }),
     };
     if !nics.iter().all(is_located) {
-        if inventory.nics.len() > 1 {
+        if preferred_nics(inventory, grant.node.nics_in_service()).len() > 1 {
             task.notices.push(
                 "this node does not say which NIC is near which GPU, so none is steered to; \
                  `gpubroker serve --topology FILE` can supply that"
@@ -117,7 +123,7 @@ pub(super) fn steer(grant: &Granted, original: &Variables, mode: NicMode, task: 
         return;
     }
 
-    for selector in SELECTORS {
+    for selector in SELECTORS.iter().filter(|selector| selector.name != UCX || ucx_may_use_verbs(original)) {
         let own: Vec<&Nic> =
             nics.iter().copied().filter(|nic| selector.fabrics.contains(&nic.fabric)).collect();
         let Some((_, write)) = selector.writer.filter(|(least, _)| mode >= *least && !own.is_empty()) else {
@@ -142,6 +148,19 @@ pub(super) fn steer(grant: &Granted, original: &Variables, mode: NicMode, task: 
     if !seat.holdings.is_empty() && !original.contains_key(ACCELERATOR_RANK) {
         set(&mut task.edits, ACCELERATOR_RANK, grant.rank_on_device.to_string());
     }
+}
+
+/// Without a verbs transport, a list of only verbs devices would leave UCX no network.
+fn ucx_may_use_verbs(original: &Variables) -> bool {
+    let Some(value) = users_value(original, "UCX_TLS") else { return true };
+    if let Some(denied) = value.strip_prefix('^') {
+        let denies = |transport| entries(denied).any(|entry| entry == transport);
+        return !(denies("ib") || denies("rc") && denies("ud"));
+    }
+    // Such as `rc_x` or `\ud_verbs`. One marked `:aux` only sets up connections.
+    entries(value).filter(|entry| !entry.ends_with(":aux")).any(|entry| {
+        matches!(entry.trim_start_matches('\\').split('_').next(), Some("all" | "ib" | "rc" | "ud" | "dc"))
+    })
 }
 
 fn users_value<'a>(original: &'a Variables, name: &str) -> Option<&'a str> {

@@ -23,7 +23,7 @@ pub const MAX_NICS: usize = 1024;
 pub struct Inventory {
     /// Sorted by key, so a GPU's position is its node index.
     pub gpus: Vec<Gpu>,
-    /// Fabric NICs only, sorted by bus id and name.
+    /// Those that can reach a fabric, sorted by bus id and name.
     pub nics: Vec<Nic>,
     pub cpus: CpuLayout,
     /// Each linked pair once, with the lower index first.

@@ -25,6 +25,8 @@ pub struct Nic {
     pub fabric: Fabric,
     /// Port numbers, from 1. Empty when the NIC is down.
     pub active_ports: Vec<u8>,
+    /// The rate of its fastest port that was up at discovery, if the source says.
+    pub megabits_per_second: Option<u32>,
     /// Its IP interfaces, such as `ib0`.
     pub interfaces: Vec<String>,
     pub locality: Locality,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Device, Node, Share};
+use super::{Device, Node, Share, preferred_nics};
 use crate::inventory::{CpuSet, GpuIndex, NicIndex};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,8 +68,8 @@ impl Ask {
         self.affinity.as_ref().filter(|_| self.binding == Binding::Keep)
     }
 
-    pub(super) fn usable_nics<'a>(&'a self, node: &'a Node) -> impl Iterator<Item = NicIndex> + 'a {
-        let all = node.inventory.indexed_nics().map(|(index, _)| index);
-        all.filter(|nic| node.nic_is_usable(*nic) && self.nics.as_ref().is_none_or(|nics| nics.contains(nic)))
+    pub(super) fn usable_nics(&self, node: &Node) -> Vec<NicIndex> {
+        let is_allowed = |nic: &NicIndex| self.nics.as_ref().is_none_or(|nics| nics.contains(nic));
+        preferred_nics(&node.inventory, node.nics_in_service().filter(is_allowed))
     }
 }

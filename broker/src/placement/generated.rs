@@ -37,7 +37,8 @@ pub(crate) fn node(random: &mut Rng) -> Node {
     let nic = |index: u8| Nic {
         bus_id: BusId { domain: 1, bus: index, device: 0, function: 0 },
         name: format!("mlx5_{index}"),
-        fabric: Fabric::InfiniBand,
+        fabric: if random.u8(..4) == 0 { Fabric::Roce } else { Fabric::InfiniBand },
+        megabits_per_second: [None, Some(25_000), Some(200_000), Some(400_000)][random.usize(..4)],
         active_ports: Vec::from_iter((random.u8(..5) > 0).then_some(1)),
         interfaces: Vec::new(),
         locality: locality(random),

@@ -7,6 +7,7 @@ mod ask;
 mod connectivity;
 mod cores;
 mod demand;
+mod fabric;
 mod gpus;
 mod nics;
 mod node;
@@ -22,6 +23,7 @@ mod properties;
 
 pub use ask::{Amount, Ask, Binding};
 pub use demand::Demand;
+pub use fabric::preferred_nics;
 pub use gpus::choose_gpus;
 pub use nics::nearest_nics;
 pub use node::{Device, Node};

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Ask, Node, Placement, Room};
+use super::{Ask, Node, Placement, Room, preferred_nics};
 use crate::inventory::{GpuIndex, Locality, NicIndex};
 
 pub(super) fn assign(node: &Node, room: &Room, asks: &[&Ask], seats: &mut [Placement]) {
@@ -11,7 +11,7 @@ pub(super) fn assign(node: &Node, room: &Room, asks: &[&Ask], seats: &mut [Place
     // Ranks that share a GPU share its NICs.
     let mut settled: BTreeMap<(GpuIndex, Vec<NicIndex>), Vec<NicIndex>> = BTreeMap::new();
     for (ask, seat) in asks.iter().zip(seats) {
-        let usable: Vec<NicIndex> = ask.usable_nics(node).collect();
+        let usable = ask.usable_nics(node);
         if seat.holdings.is_empty() {
             let own_cpus = Locality { cpus: seat.cpus.clone(), bridges: Vec::new() };
             seat.nics.extend(nearest(node, &own_cpus, &usable).into_iter().min_by_key(|nic| load[nic]));
@@ -57,7 +57,5 @@ fn nearest(node: &Node, from: &Locality, usable: &[NicIndex]) -> Vec<NicIndex> {
 
 /// The NICs that a GPU gets when nothing else runs.
 pub fn nearest_nics(node: &Node, gpu: GpuIndex) -> Vec<NicIndex> {
-    let usable: Vec<NicIndex> =
-        node.inventory.indexed_nics().map(|(nic, _)| nic).filter(|&nic| node.nic_is_usable(nic)).collect();
-    for_gpu(node, gpu, &usable, &BTreeMap::new())
+    for_gpu(node, gpu, &preferred_nics(&node.inventory, node.nics_in_service()), &BTreeMap::new())
 }

@@ -50,8 +50,10 @@ impl Node {
         Self { inventory, pool, vendors, excluded_nics: BTreeSet::new(), tile_offsets, remoteness }
     }
 
-    pub fn nic_is_usable(&self, nic: NicIndex) -> bool {
-        self.inventory.nic(nic).is_up() && !self.excluded_nics.contains(&nic)
+    /// The NICs that are up and not excluded.
+    pub fn nics_in_service(&self) -> impl Iterator<Item = NicIndex> {
+        let up = self.inventory.indexed_nics().filter(|(_, nic)| nic.is_up());
+        up.map(|(index, _)| index).filter(|index| !self.excluded_nics.contains(index))
     }
 
     /// A device's tiles, each as a device of its own. A device without tiles yields itself.

@@ -110,7 +110,7 @@ proptest! {
             for holding in &seat.holdings {
                 let distance = |nic: &crate::inventory::Nic| inventory.distance(&inventory.gpu(holding.device.gpu).locality, &nic.locality);
                 let nearest_given = seat.nics.iter().map(|&nic| distance(inventory.nic(nic))).min();
-                prop_assert_eq!(nearest_given, inventory.nics.iter().filter(|nic| nic.is_up()).map(distance).min());
+                prop_assert_eq!(nearest_given, preferred_nics(inventory, node.nics_in_service()).into_iter().map(|nic| distance(inventory.nic(nic))).min());
             }
         }
     }

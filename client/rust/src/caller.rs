@@ -20,6 +20,7 @@ const INHERITED: &[&str] = &[
     "OMPI_MCA_opal_common_ofi_",
     "ROCR_",
     "UCX_NET_DEVICES",
+    "UCX_TLS",
     "ZE_",
 ];
 

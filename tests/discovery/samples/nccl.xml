@@ -5,7 +5,7 @@
         <gpu dev="0"><nvlink target="0002:00:00.0" count="4" tclass="0x030200"/></gpu>
       </pci>
       <pci busid="0101:00:00.0" class="0x020700">
-        <nic><net name="mlx5_ib0" port="1"/></nic>
+        <nic><net name="mlx5_ib0" port="1" speed="200000"/></nic>
       </pci>
     </pci>
   </cpu>

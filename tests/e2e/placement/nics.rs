@@ -16,6 +16,13 @@ fn infiniband_node() -> Inventory {
     node
 }
 
+/// Other tests keep UCX off the network.
+fn with_every_transport(node: &Inventory) -> Machine {
+    let mut machine = Machine::new(node, "", |_, _| {});
+    machine.host.set("UCX_TLS", "all");
+    machine
+}
+
 #[test]
 #[cfg_attr(not(have_tools), ignore = "needs MPI")]
 fn eight_ranks_on_a_p4d_pair_two_to_an_efa_and_four_to_a_package() {
@@ -37,7 +44,7 @@ fn eight_ranks_on_a_p4d_pair_two_to_an_efa_and_four_to_a_package() {
 
 #[test]
 fn each_mode_sets_only_its_own_variables() {
-    let machine = Machine::new(&infiniband_node(), "", |_, _| {});
+    let machine = with_every_transport(&infiniband_node());
     let variables = |prefix: &str| {
         let seat = &machine.granted(&format!("{prefix} --from 2"))[0];
         let names = [
@@ -62,12 +69,16 @@ fn each_mode_sets_only_its_own_variables() {
 
 #[test]
 fn a_value_that_the_user_set_is_the_allowed_set() {
-    let machine = Machine::new(&infiniband_node(), "", |_, _| {});
+    let machine = with_every_transport(&infiniband_node());
     for (set, nic, steered) in [
         ("mlx5_1:1,mlx5_3:1,eth0", "mlx5_1", "mlx5_1:1,eth0"),
         ("^mlx5_0:1", "mlx5_1", "mlx5_1:1"),
         ("all", "mlx5_0", "mlx5_0:1"),
         ("eth0", "", "eth0"),
+        ("ib2", "mlx5_2", "ib2"),
+        ("ib0,ib1", "mlx5_0", "ib0,ib1"),
+        ("ib0,mlx5_3:1", "mlx5_3", "ib0,mlx5_3:1"),
+        ("^ib0", "mlx5_0", "mlx5_0:1"),
     ] {
         let seat = &machine.granted(&format!("UCX_NET_DEVICES={set} gpubroker run --from 0 --nic mpi"))[0];
         assert_eq!((seat.get("GPUBROKER_LEASE_NICS"), seat.get("UCX_NET_DEVICES")), (nic, steered));
@@ -138,7 +149,7 @@ fn unknown_locality_is_said_and_steers_nothing_until_a_topology_file_supplies_it
         .map(|gpu| &mut gpu.locality)
         .chain(flat.nics.iter_mut().map(|nic| &mut nic.locality));
     localities.for_each(|locality| *locality = Default::default());
-    let mut machine = Machine::new(&flat, "", |_, _| {});
+    let mut machine = with_every_transport(&flat);
     let probe = "gpubroker run --from 7 --nic mpi sh -c 'echo ${UCX_NET_DEVICES-unset}'";
     let outcome = machine.run(probe);
     assert!(outcome.ok() == "unset" && outcome.stderr.contains("--topology"), "{outcome:?}");
@@ -151,4 +162,57 @@ fn unknown_locality_is_said_and_steers_nothing_until_a_topology_file_supplies_it
     machine.kill_broker();
     machine.broker = machine.serve("--topology topo.xml");
     assert_eq!(machine.run(probe).ok(), "mlx5_3:1");
+}
+
+#[test]
+fn ucx_is_steered_only_if_it_may_use_a_verbs_transport() {
+    let machine = with_every_transport(&infiniband_node());
+    for (transports, steered) in [
+        ("tcp,sm,self", "unset"),
+        ("^ib", "unset"),
+        ("^rc,ud,dc", "unset"),
+        ("tcp,ud:aux", "unset"),
+        ("rc_x,sm", "mlx5_0:1"),
+        ("^tcp", "mlx5_0:1"),
+        ("all", "mlx5_0:1"),
+    ] {
+        let seat = &machine.granted(&format!("UCX_TLS={transports} gpubroker run --from 0 --nic mpi"))[0];
+        assert_eq!(seat.get("UCX_NET_DEVICES"), steered, "{transports}");
+    }
+}
+
+/// A p4d whose four NICs have these fabrics and rates. Those in `on_switch` share one with their GPUs.
+fn node_with(nics: [(Fabric, u32); 4], on_switch: &[usize]) -> Inventory {
+    let mut node = infiniband_node();
+    for (nic, (fabric, gigabits)) in node.nics.iter_mut().zip(nics) {
+        (nic.fabric, nic.megabits_per_second) = (fabric, Some(gigabits * 1000));
+    }
+    for &index in on_switch {
+        let switch = format!("0000:{:02x}:01.0", node.nics[index].bus_id.bus);
+        node.gpus[2 * index..][..2].iter_mut().for_each(|gpu| gpu.locality.bridges.push(switch.clone()));
+        node.nics[index].locality.bridges.push(switch);
+    }
+    node
+}
+
+#[test]
+fn management_and_storage_ports_are_passed_over_unless_nothing_else_is_allowed() {
+    let (roce, infiniband) = ((Fabric::Roce, 200), (Fabric::InfiniBand, 200));
+    let one_infiniband = [roce, roce, roce, infiniband];
+    for (nics, on_switch, options, inherited, of_gpus_0_and_6) in [
+        (one_infiniband, &[0, 1, 2][..], "", "", ["mlx5_0", "mlx5_2"]),
+        (one_infiniband, &[], "", "", ["mlx5_3", "mlx5_3"]),
+        (one_infiniband, &[], "--exclude-nic mlx5_3", "", ["mlx5_0", "mlx5_2"]),
+        (one_infiniband, &[], "", "UCX_NET_DEVICES=mlx5_1:1", ["mlx5_1", "mlx5_1"]),
+        ([roce, infiniband, infiniband, infiniband], &[0, 1, 2, 3], "", "", ["mlx5_1", "mlx5_3"]),
+        ([(Fabric::Roce, 10), roce, roce, (Fabric::Roce, 100)], &[], "", "", ["mlx5_1", "mlx5_3"]),
+        ([(Fabric::Roce, 10), roce, roce, roce], &[], "", "UCX_NET_DEVICES=mlx5_0:1", ["mlx5_0", "mlx5_0"]),
+    ] {
+        let machine = Machine::new(&node_with(nics, on_switch), options, |_, _| {});
+        let nic_of = |gpu| {
+            let seat = &machine.granted(&format!("{inherited} gpubroker run --from {gpu}"))[0];
+            seat.get("GPUBROKER_LEASE_NICS").to_owned()
+        };
+        assert_eq!([0, 6].map(nic_of), of_gpus_0_and_6, "{nics:?} {on_switch:?} {options} {inherited}");
+    }
 }

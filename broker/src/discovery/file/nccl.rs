@@ -107,12 +107,14 @@ fn nic(element: Node, function: Function, number: usize) -> Option<Nic> {
     if active_ports.is_empty() {
         active_ports.push(1);
     }
+    let speed = |net: &Node| net.attribute("speed")?.parse().ok().filter(|&speed: &u32| speed > 0);
     let name = nets.iter().find_map(|net| net.attribute("name"));
     Some(Nic {
         bus_id: function.bus_id,
         name: name.map_or_else(|| format!("nic{number}"), str::to_owned),
         fabric,
         active_ports,
+        megabits_per_second: nets.iter().filter_map(speed).max(),
         interfaces: Vec::new(),
         locality: function.locality,
     })

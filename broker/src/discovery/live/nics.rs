@@ -22,6 +22,7 @@ pub fn read(root: &Path, bus: &Bus) -> Vec<Nic> {
     let nic = |(name, device, fabric): (String, &Device, Fabric)| Nic {
         bus_id: device.function.bus_id,
         active_ports: ports::active(root, &name, fabric),
+        megabits_per_second: ports::megabits_per_second(root, &name, fabric),
         name,
         fabric,
         interfaces: sysfs::entries(device.folder.join("net")).into_iter().map(|(name, _)| name).collect(),

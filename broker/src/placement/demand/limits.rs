@@ -34,11 +34,11 @@ pub(super) fn allowed_devices(node: &Node, room: &Room, ask: &Ask) -> Result<Vec
     }
 
     if ask.require_gdr {
-        let inventory = &node.inventory;
+        let (inventory, nics) = (&node.inventory, ask.usable_nics(node));
         allowed.retain(|device| {
             let gpu = &inventory.gpu(device.gpu).locality;
-            ask.usable_nics(node)
-                .any(|nic| inventory.distance(gpu, &inventory.nic(nic).locality).is_within_root_complex())
+            nics.iter()
+                .any(|&nic| inventory.distance(gpu, &inventory.nic(nic).locality).is_within_root_complex())
         });
         if allowed.is_empty() {
             return Err(Unfit::NoGdrPair);

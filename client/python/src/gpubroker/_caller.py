@@ -20,6 +20,7 @@ INHERITED = (
     "OMPI_MCA_opal_common_ofi_",
     "ROCR_",
     "UCX_NET_DEVICES",
+    "UCX_TLS",
     "ZE_",
 )
 _MAX_CPUS = 1024

@@ -33,6 +33,7 @@ pub fn read(topology: Node, devices: &[Device]) -> Vec<Nic> {
             name: name.to_owned(),
             fabric,
             active_ports,
+            megabits_per_second: None,
             interfaces: interfaces.clone(),
             locality: function.locality.clone(),
         };
