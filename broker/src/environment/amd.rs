@@ -7,9 +7,9 @@ use crate::{
     text::comma_list,
 };
 
-const ROCR: &str = "ROCR_VISIBLE_DEVICES";
-const HIP: &str = "HIP_VISIBLE_DEVICES";
-const OPENCL: &str = "GPU_DEVICE_ORDINAL";
+pub(super) const ROCR: &str = "ROCR_VISIBLE_DEVICES";
+pub(super) const HIP: &str = "HIP_VISIBLE_DEVICES";
+pub(super) const OPENCL: &str = "GPU_DEVICE_ORDINAL";
 
 pub(super) fn read<'a>(
     inventory: &Inventory,

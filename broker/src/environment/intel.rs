@@ -1,31 +1,45 @@
 //! `ZE_AFFINITY_MASK`, whose ordinals count cards or tiles as `ZE_FLAT_DEVICE_HIERARCHY` says.
 
-use super::{Edits, Variables, entries, nvidia, set};
+use super::{Edits, Variables, amd, entries, nvidia, set};
 use crate::{
-    inventory::{GpuIndex, Vendor},
+    inventory::{GpuIndex, GpuKind},
     placement::{Device, Node},
     text::comma_list,
 };
 
-const MASK: &str = "ZE_AFFINITY_MASK";
+pub(super) const MASK: &str = "ZE_AFFINITY_MASK";
 const HIERARCHY: &str = "ZE_FLAT_DEVICE_HIERARCHY";
+const PCI_ORDER: &str = "ZE_ENABLE_PCI_ID_DEVICE_ORDER";
+/// An empty mask shows everything, so hiding takes a device that cannot exist.
+pub(super) const NO_DEVICE: &str = "9999";
 
+/// `owns_cuda`: NVIDIA's variable is about these GPUs, as Flux sets only that one, whatever the vendor.
 pub(super) fn read<'a>(
     node: &Node,
     numbering: &[GpuIndex],
     variables: &Variables,
+    owns_cuda: bool,
     variable: &mut impl FnMut(&str) -> Option<&'a str>,
 ) -> Vec<Device> {
     if numbering.is_empty() {
         return Vec::new();
     }
-    let flat = variables.get(HIERARCHY).is_some_and(|hierarchy| is_flat(hierarchy));
-    let devices = devices(node, numbering, flat);
     let mask = variable(MASK).filter(|mask| !matches!(mask.trim(), "" | "default"));
-    // Flux sets only NVIDIA's variable, whatever the vendor.
-    let only_intel = node.inventory.gpus.iter().all(|gpu| gpu.vendor == Vendor::Intel);
+    // The driver's default is flat. But Slurm, which puts one list in every vendor's variable, counts cards.
+    let is_from_slurm = |mask: &str| {
+        [nvidia::VISIBLE, amd::ROCR].iter().all(|name| variables.get(*name).is_some_and(|list| list == mask))
+    };
+    let flat = match variables.get(HIERARCHY) {
+        Some(hierarchy) => is_flat(hierarchy),
+        None => mask.is_some_and(|mask| !mask.contains('.') && !is_from_slurm(mask)),
+    };
+    let mut numbering = numbering.to_vec();
+    if variables.get(PCI_ORDER).is_none_or(|value| matches!(value.trim(), "" | "0")) {
+        numbering.sort_by_key(|&gpu| node.inventory.gpu(gpu).kind == GpuKind::Integrated);
+    }
+    let devices = devices(node, &numbering, flat);
     let Some(mask) = mask
-        .or_else(|| variable(nvidia::VISIBLE).filter(|list| only_intel || matches!(list.trim(), "" | "-1")))
+        .or_else(|| variable(nvidia::VISIBLE).filter(|list| owns_cuda || matches!(list.trim(), "" | "-1")))
     else {
         return devices;
     };
@@ -71,16 +85,15 @@ pub(super) fn write(
     };
     set(edits, MASK, comma_list(mask.iter().map(entry)));
     set(edits, HIERARCHY, hierarchy);
-    set(edits, "ZE_ENABLE_PCI_ID_DEVICE_ORDER", "1");
+    set(edits, PCI_ORDER, "1");
 
     let own_ordinal = locate(own).first()?.0;
     mask.dedup_by_key(|(ordinal, _)| *ordinal);
     mask.iter().position(|(ordinal, _)| *ordinal == own_ordinal)
 }
 
-/// An empty mask shows everything, so this names a device that cannot exist.
 pub(super) fn hide(edits: &mut Edits) {
-    set(edits, MASK, "9999");
+    set(edits, MASK, NO_DEVICE);
 }
 
 fn is_flat(hierarchy: &str) -> bool {

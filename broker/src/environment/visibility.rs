@@ -80,7 +80,21 @@ impl Vision {
         };
         let mut devices = nvidia::read(inventory, &self.of(inventory, Vendor::Nvidia), &mut read);
         devices.extend(amd::read(inventory, &self.of(inventory, Vendor::Amd), &mut read));
-        devices.extend(intel::read(node, &self.of(inventory, Vendor::Intel), variables, &mut read));
+        let vendors = self.leasable_vendors(node);
+        let cuda_owner =
+            vendors.iter().find(|&&vendor| vendor == Vendor::Nvidia).or(vendors.first()).copied();
+        let numbering = self.of(inventory, Vendor::Intel);
+        devices.extend(intel::read(
+            node,
+            &numbering,
+            variables,
+            cuda_owner == Some(Vendor::Intel),
+            &mut read,
+        ));
+        // A job that was given one vendor's GPUs was not given the others'.
+        let named: Vec<Vendor> =
+            vendors.into_iter().filter(|&vendor| names_gpus_of(vendor, cuda_owner, variables)).collect();
+        devices.retain(|device| named.is_empty() || named.contains(&inventory.gpu(device.gpu).vendor));
         devices.sort_unstable();
         devices.dedup();
         if !node.pool.iter().all(|gpu| self.openable.contains(gpu)) {
@@ -165,7 +179,26 @@ impl Vision {
         task
     }
 
+    /// The vendors of which it may open a GPU in the pool, the node's main one first.
+    fn leasable_vendors(&self, node: &Node) -> Vec<Vendor> {
+        let in_pool = || self.openable.iter().filter(|gpu| node.pool.contains(gpu));
+        let has = |vendor: &Vendor| in_pool().any(|&gpu| node.inventory.gpu(gpu).vendor == *vendor);
+        node.vendors.iter().copied().filter(has).collect()
+    }
+
     fn of(&self, inventory: &Inventory, vendor: Vendor) -> Vec<GpuIndex> {
         self.openable.iter().copied().filter(|&gpu| inventory.gpu(gpu).vendor == vendor).collect()
     }
+}
+
+/// Whether one of the vendor's variables lists GPUs, and does not merely hide them all.
+fn names_gpus_of(vendor: Vendor, cuda_owner: Option<Vendor>, variables: &Variables) -> bool {
+    let own: &[&str] = match vendor {
+        Vendor::Nvidia => &[],
+        Vendor::Amd => &[amd::ROCR, amd::HIP, amd::OPENCL],
+        Vendor::Intel => &[intel::MASK],
+    };
+    let names = own.iter().copied().chain((cuda_owner == Some(vendor)).then_some(nvidia::VISIBLE));
+    let mut lists = names.filter_map(|name| variables.get(name));
+    lists.any(|list| !matches!(list.trim(), "" | "-1" | "default" | intel::NO_DEVICE))
 }

@@ -94,6 +94,10 @@ fn intel_ranks_get_cards_or_tiles() {
         ("ZE_FLAT_DEVICE_HIERARCHY=FLAT", 3, "", "0 1 2", "FLAT"),
         ("ZE_FLAT_DEVICE_HIERARCHY=FLAT ZE_AFFINITY_MASK=5,6", 2, "", "5 6", "FLAT"),
         ("ZE_FLAT_DEVICE_HIERARCHY=COMPOSITE ZE_AFFINITY_MASK=2.1,3", 2, "", "2.1 3", "COMPOSITE"),
+        ("ZE_AFFINITY_MASK=5,6", 2, "", "5 6", "FLAT"),
+        ("ZE_AFFINITY_MASK=2.1,3.0", 2, "", "5 6", "FLAT"),
+        ("ZE_AFFINITY_MASK=2,3 CUDA_VISIBLE_DEVICES=2,3 ROCR_VISIBLE_DEVICES=2,3", 2, "", "2 3", "COMPOSITE"),
+        ("CUDA_VISIBLE_DEVICES=2,3", 2, "", "2 3", "COMPOSITE"),
         ("", 2, "--visibility launch --from 2-3", "2,3 2,3", "COMPOSITE"),
         ("", 2, "--visibility own-first", "0 1", "COMPOSITE"),
     ] {
@@ -141,14 +145,30 @@ fn a_seat_never_mixes_vendors_and_hides_the_others() {
     machine.run("gpubroker run --gpus 3 true").fails(125, &["one vendor"]);
 }
 
+/// An integrated Intel GPU, and a card.
+fn laptop(card: Vendor) -> Inventory {
+    let mut node = node_of([Vendor::Intel, card, card, card]);
+    node.gpus.truncate(2);
+    node.gpus.iter_mut().for_each(|gpu| gpu.tiles = 1);
+    let display = &mut node.gpus[0];
+    (display.kind, display.key.bus_id) = (GpuKind::Integrated, "0000:00:02.0".parse().unwrap());
+    display.locality.bridges.clear();
+    node
+}
+
+#[test]
+fn intels_runtime_counts_cards_first_unless_told_to_go_by_bus_id() {
+    let machine = Machine::new(&laptop(Vendor::Intel), "", |_, _| {});
+    for inherited in ["ZE_AFFINITY_MASK=0", "ZE_AFFINITY_MASK=1 ZE_ENABLE_PCI_ID_DEVICE_ORDER=1"] {
+        let seat = &machine.granted(&format!("{inherited} gpubroker run gpubroker run"))[0];
+        assert_eq!((seat.gpus(), seat.get("ZE_AFFINITY_MASK")), ("1", "1"));
+    }
+    machine.run("ZE_AFFINITY_MASK=1 gpubroker run true").fails(125, &["no GPU is allowed"]);
+}
+
 #[test]
 fn a_laptops_display_gpu_is_not_handed_out_beside_a_real_one() {
-    let mut node = node_of([Vendor::Intel, Vendor::Nvidia, Vendor::Nvidia, Vendor::Nvidia]);
-    node.gpus.truncate(2);
-    let display = &mut node.gpus[0];
-    (display.kind, display.tiles, display.key.bus_id) =
-        (GpuKind::Integrated, 1, "0000:00:02.0".parse().unwrap());
-    display.locality.bridges.clear();
+    let node = laptop(Vendor::Nvidia);
     let machine = Machine::new(&node, "", |_, _| {});
     let seats = machine.granted(&ranks(2, ""));
     assert_eq!(
@@ -179,4 +199,33 @@ fn ranks_share_the_tiles_that_a_rank_with_a_whole_card_leaves() {
     let machine = Machine::new(&node_of([Vendor::Intel; 4]), "", |_, _| {});
     let seats = machine.granted(&super::first_rank_apart(&machine, "--from 0", 7, ""));
     assert_eq!(column(&seats, "GPUBROKER_LEASE_GPUS").concat(), "0112233");
+}
+
+#[test]
+fn variables_that_name_some_vendors_gpus_allow_no_other_vendors() {
+    use Vendor::{Amd, Intel, Nvidia};
+    let slurm = "CUDA_VISIBLE_DEVICES=0 ROCR_VISIBLE_DEVICES=0 ZE_AFFINITY_MASK=0 GPU_DEVICE_ORDINAL=0";
+    let with_nvidia = [
+        ("", "0123"),
+        ("CUDA_VISIBLE_DEVICES=0", "1"),
+        ("HIP_VISIBLE_DEVICES=0", "0"),
+        ("ROCR_VISIBLE_DEVICES=0", "0"),
+        ("ZE_AFFINITY_MASK=0", "2"),
+        ("ROCR_VISIBLE_DEVICES=", "123"),
+        (slurm, "012"),
+        ("gpubroker run --from amd", "0"),
+        ("gpubroker run --from intel", "2"),
+        ("gpubroker run --from 3", "3"),
+    ];
+    for (vendors, cases) in [
+        ([Amd, Nvidia, Intel, Nvidia], &with_nvidia[..]),
+        ([Amd, Intel, Amd, Amd], &[("CUDA_VISIBLE_DEVICES=1", "2")]),
+        ([Amd, Intel, Intel, Intel], &[("CUDA_VISIBLE_DEVICES=1", "2")]),
+    ] {
+        let machine = Machine::new(&node_of(vendors), "", |_, _| {});
+        for (prefix, allowed) in cases {
+            let each = "for gpu in 0 1 2 3; do gpubroker run --from $gpu printf $gpu; done; true";
+            assert_eq!(machine.run(&format!("{prefix} sh -c '{each}'")).ok(), *allowed, "{prefix}");
+        }
+    }
 }
