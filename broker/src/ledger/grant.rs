@@ -10,7 +10,7 @@ use super::{
     queue::{Turn, Waiter},
     timers::Timer,
 };
-use crate::placement::{Binding, Device, Holding, furnish};
+use crate::placement::{Binding, Device, Holding, furnish, launch_devices};
 
 /// How long a stream has to come back after a restart.
 const REATTACH_WITHIN: Duration = Duration::from_secs(30);
@@ -152,14 +152,9 @@ impl Ledger {
     }
 
     fn grants(&self, lease: &Lease) -> Vec<Granted> {
-        let mut launch_devices = Vec::new();
-        let mut ranks_on: BTreeMap<Device, u32> = BTreeMap::new();
-        for holding in lease.seats.iter().flat_map(|seat| &seat.placement.holdings) {
-            if ranks_on.insert(holding.device, 0).is_none() {
-                launch_devices.push(holding.device);
-            }
-        }
-        let launch_devices: Arc<[Device]> = launch_devices.into();
+        let launch_devices: Arc<[Device]> =
+            launch_devices(lease.seats.iter().map(|seat| &seat.placement)).into();
+        let mut ranks_on: BTreeMap<Device, u32> = launch_devices.iter().map(|&device| (device, 0)).collect();
         let node_has_faults = self.hardware.drains.values().any(|drain| drain.is_fault);
         let fence = self.fence_around(lease.seats[0].mark);
         let grant = |seat: &Seat| {

@@ -32,6 +32,8 @@ pub use selector::{SelectorError, select_gpus, uuid_matches};
 pub use share::Share;
 pub use unfit::Unfit;
 
+use std::collections::BTreeSet;
+
 use crate::inventory::{CpuSet, NicIndex};
 
 /// What one rank gets.
@@ -51,4 +53,13 @@ pub fn furnish(node: &Node, room: &Room, asks: &[&Ask], holdings: Vec<Vec<Holdin
     cores::assign(node, room, asks, &mut seats);
     nics::assign(node, room, asks, &mut seats);
     seats
+}
+
+/// A launch's devices, each once. Every rank's first comes before any rank's second, so that a
+/// rank's ordinal is its local rank where it can be.
+pub fn launch_devices<'a>(seats: impl Iterator<Item = &'a Placement> + Clone) -> Vec<Device> {
+    let firsts = seats.clone().filter_map(|seat| seat.holdings.first());
+    let all = firsts.chain(seats.flat_map(|seat| &seat.holdings));
+    let mut seen = BTreeSet::new();
+    all.map(|holding| holding.device).filter(|&device| seen.insert(device)).collect()
 }

@@ -121,3 +121,10 @@ fn mig_instances_are_leased_one_to_a_process_and_their_parent_is_not() {
     machine.run("gpubroker run --gpus 2 --from 0-2 true").fails(125, &["only 1 MIG instance"]);
     machine.run("gpubroker run --gpus 4 true").fails(125, &["only 3"]);
 }
+
+#[test]
+fn with_several_gpus_each_a_ranks_ordinal_is_still_its_local_rank() {
+    let seats = Host::simulating("p4d").granted(&ranks(2, "--gpus 2 --visibility launch"));
+    assert_eq!(column(&seats, "CUDA_VISIBLE_DEVICES"), ["0,2,1,3"; 2]);
+    assert_eq!(column(&seats, "GPUBROKER_LEASE_DEVICE"), ["0", "1"]);
+}
