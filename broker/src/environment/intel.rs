@@ -96,6 +96,11 @@ pub(super) fn hide(edits: &mut Edits) {
     set(edits, MASK, NO_DEVICE);
 }
 
+/// Whether the user's hierarchy makes tiles parts of a card.
+pub(super) fn counts_cards(original: &Variables) -> bool {
+    original.get(HIERARCHY).is_some_and(|hierarchy| !is_flat(hierarchy))
+}
+
 fn is_flat(hierarchy: &str) -> bool {
     matches!(hierarchy, "FLAT" | "COMBINED")
 }

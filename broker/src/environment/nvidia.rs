@@ -1,5 +1,7 @@
 //! `CUDA_VISIBLE_DEVICES`.
 
+use std::collections::BTreeSet;
+
 use super::{Edits, Variables, entries, leading_index, set};
 use crate::{
     inventory::{BusId, GpuIndex, Inventory},
@@ -8,6 +10,7 @@ use crate::{
 };
 
 pub(super) const VISIBLE: &str = "CUDA_VISIBLE_DEVICES";
+const ORDER: &str = "CUDA_DEVICE_ORDER";
 
 pub(super) fn read<'a>(
     inventory: &Inventory,
@@ -29,6 +32,31 @@ pub(super) fn read<'a>(
         (self::cards(inventory, &gpus).len() == 1).then_some(gpus)
     });
     named.flatten().map(Device::from).collect()
+}
+
+/// By default CUDA counts the fastest GPU first, and only CUDA knows which that is.
+pub(super) fn guess(
+    inventory: &Inventory,
+    numbering: &[GpuIndex],
+    variables: &Variables,
+    allowed: &[Device],
+) -> Option<String> {
+    let has_index = entries(variables.get(VISIBLE)?).any(|entry| leading_index(entry).is_some());
+    let cards = numbering.iter().map(|&gpu| inventory.gpu(gpu)).filter(|gpu| !gpu.is_mig_instance());
+    let models: BTreeSet<&String> = cards.map(|gpu| &gpu.model).collect();
+    let named: Vec<GpuIndex> =
+        allowed.iter().map(|device| device.gpu).filter(|gpu| numbering.contains(gpu)).collect();
+    let is_ambiguous = has_index
+        && models.len() > 1
+        && (1..numbering.len()).contains(&named.len())
+        && variables.get(ORDER).is_none_or(|order| order != "PCI_BUS_ID");
+    is_ambiguous.then(|| {
+        format!(
+            "the inherited {VISIBLE} was read in bus id order, as GPU {}, but the models differ and CUDA \
+             may count the fastest first; set {ORDER}=PCI_BUS_ID if that is right, or list UUIDs",
+            comma_list(named)
+        )
+    })
 }
 
 /// Writes indices where it can, since MPICH and DeepSpeed misread UUIDs.
@@ -53,7 +81,7 @@ pub(super) fn write(
         None => comma_list(shown.iter().filter_map(index)),
     };
     set(edits, VISIBLE, list);
-    set(edits, "CUDA_DEVICE_ORDER", "PCI_BUS_ID");
+    set(edits, ORDER, "PCI_BUS_ID");
 }
 
 pub(super) fn hide(edits: &mut Edits) {

@@ -9,7 +9,7 @@ use super::{Edits, TaskEnvironment, Variables, amd, intel, nvidia};
 use crate::{
     inventory::{Gpu, GpuAccess, GpuIndex, Inventory, Vendor},
     ledger::Granted,
-    placement::{Device, Node},
+    placement::{Device, Node, Ordinals},
     text,
 };
 
@@ -33,6 +33,18 @@ pub struct Vision {
 pub struct Allowed {
     pub devices: Vec<Device>,
     pub narrowed_by: Vec<String>,
+    /// How the variables were read, if they could mean something else.
+    pub guess: Option<String>,
+}
+
+impl Visibility {
+    pub fn ordinals(self, original: &Variables) -> Ordinals {
+        match self {
+            Self::Own | Self::OwnFirst => Ordinals::Own,
+            Self::Launch if intel::counts_cards(original) => Ordinals::OfLaunchCards,
+            Self::Launch => Ordinals::OfLaunch,
+        }
+    }
 }
 
 impl Vision {
@@ -103,7 +115,8 @@ impl Vision {
                 text::count(self.openable.len(), "GPU")
             ));
         }
-        Allowed { devices, narrowed_by }
+        let guess = nvidia::guess(inventory, &self.of(inventory, Vendor::Nvidia), variables, &devices);
+        Allowed { devices, narrowed_by, guess }
     }
 
     pub(super) fn write(

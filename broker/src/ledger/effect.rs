@@ -43,14 +43,14 @@ pub struct Granted {
     pub mark: Mark,
     pub rank: u32,
     pub placement: Placement,
-    /// The launch's devices, in rank order and each once.
+    /// The launch's devices, each once: every rank's first, and then the rest.
     pub launch_devices: Arc<[Device]>,
     /// How many earlier ranks of the launch are on the same device.
     pub rank_on_device: u32,
     /// Set for one rank, so that what concerns the whole launch is said once.
     pub speaks_for_launch: bool,
-    /// When ranks share unasked: how many share how many.
-    pub crowding: Option<(usize, usize)>,
+    /// What the launch should know of its seats.
+    pub notices: Vec<String>,
     /// A GPU that failed may have dropped out of the vendor's numbering.
     pub node_has_faults: bool,
     /// The only GPUs that the kernel will let it open, if it is fenced.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{Lease, LeaseId, Ledger, Refusal, Scope, ScopeId, WaiterSummary, queue::Waiter};
 use crate::{
-    placement::{Ask, Demand, Placement, Room, Share, choose_gpus, furnish},
+    placement::{Ask, Demand, Placement, Room, Share, choose_gpus, furnish, notices},
     text,
 };
 
@@ -15,7 +15,7 @@ pub struct Plan {
     pub seats: Vec<Placement>,
     /// Why the launch would wait. The seats are then those of an idle node.
     pub would_wait: Option<String>,
-    pub crowding: Option<(usize, usize)>,
+    pub notices: Vec<String>,
 }
 
 impl Lease {
@@ -46,7 +46,8 @@ impl Ledger {
                 (&idle.room, holdings, Some(self.why_waiting(id, scope, &demand)))
             }
         };
-        Ok(Plan { seats: furnish(&self.node, room, asks, holdings), would_wait, crowding: demand.crowding })
+        let seats = furnish(&self.node, room, asks, holdings);
+        Ok(Plan { notices: notices(&self.node, asks, &demand, seats.iter()), seats, would_wait })
     }
 
     /// The first `limit` waiters, and how many there are.

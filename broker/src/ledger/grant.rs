@@ -10,7 +10,7 @@ use super::{
     queue::{Turn, Waiter},
     timers::Timer,
 };
-use crate::placement::{Binding, Device, Holding, furnish, launch_devices};
+use crate::placement::{Binding, Device, Holding, furnish, launch_devices, notices};
 
 /// How long a stream has to come back after a restart.
 const REATTACH_WITHIN: Duration = Duration::from_secs(30);
@@ -26,7 +26,8 @@ impl Ledger {
                 continue;
             }
             let mut grants = self.grants(lease);
-            grants[0].crowding = waiter.demand.crowding;
+            let seats = lease.seats.iter().map(|seat| &seat.placement);
+            grants[0].notices = notices(&self.node, &waiter.asks(), &waiter.demand, seats);
             self.effects.push(Effect::Event(Event::Granted(id)));
             for (member, grant) in waiter.members.iter().zip(grants) {
                 let mark = grant.mark;
@@ -170,7 +171,7 @@ impl Ledger {
                 launch_devices: Arc::clone(&launch_devices),
                 rank_on_device: earlier.map_or(0, |count| mem::replace(count, *count + 1)),
                 speaks_for_launch: seat.mark == lease.seats[0].mark,
-                crowding: None,
+                notices: Vec::new(),
                 node_has_faults,
                 fence: fence.clone(),
             }

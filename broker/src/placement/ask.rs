@@ -24,6 +24,17 @@ pub enum Binding {
     None,
 }
 
+/// What a rank's device ordinals count.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ordinals {
+    /// Its own devices first.
+    Own,
+    /// The launch's devices, so that it may take its local rank for its ordinal.
+    OfLaunch,
+    /// Likewise, but the tiles of a card have one ordinal between them.
+    OfLaunchCards,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Ask {
     pub amount: Amount,
@@ -31,6 +42,11 @@ pub struct Ask {
     pub allowed: Vec<Device>,
     /// What keeps `allowed` from being the whole node, for messages: `--from 0-1`.
     pub narrowed_by: Vec<String>,
+    /// Whether the user listed GPUs with `--from`.
+    pub has_from: bool,
+    /// How its variables were read, if they could mean something else.
+    pub guess: Option<String>,
+    pub ordinals: Ordinals,
     /// The GPUs of its allocation: `allowed` before the user's own `--from`.
     pub reachable: BTreeSet<GpuIndex>,
     /// The NICs that the user's variables allow. `None`: all.
@@ -53,6 +69,9 @@ impl Ask {
             amount,
             allowed: gpus().map(Device::from).collect(),
             narrowed_by: Vec::new(),
+            has_from: false,
+            guess: None,
+            ordinals: Ordinals::Own,
             reachable: gpus().collect(),
             nics: None,
             require_gdr: false,
@@ -72,4 +91,11 @@ impl Ask {
         let is_allowed = |nic: &NicIndex| self.nics.as_ref().is_none_or(|nics| nics.contains(nic));
         preferred_nics(&node.inventory, node.nics_in_service().filter(is_allowed))
     }
+}
+
+/// What keeps these ranks from some GPUs, in words.
+pub(super) fn narrowings(asks: &[&Ask]) -> Vec<String> {
+    let causes: BTreeSet<&str> = asks.iter().flat_map(|ask| &ask.narrowed_by).map(String::as_str).collect();
+    let gdr = asks.iter().any(|ask| ask.require_gdr).then_some("--require-gdr");
+    causes.into_iter().take(4).chain(gdr).map(|cause| format!("narrowed by {cause}")).collect()
 }

@@ -11,6 +11,7 @@ mod fabric;
 mod gpus;
 mod nics;
 mod node;
+mod notices;
 mod room;
 mod selector;
 mod share;
@@ -21,12 +22,13 @@ pub(crate) mod generated;
 #[cfg(test)]
 mod properties;
 
-pub use ask::{Amount, Ask, Binding};
+pub use ask::{Amount, Ask, Binding, Ordinals};
 pub use demand::Demand;
 pub use fabric::preferred_nics;
 pub use gpus::choose_gpus;
 pub use nics::nearest_nics;
 pub use node::{Device, Node};
+pub use notices::notices;
 pub use room::{Holding, Room, Shares};
 pub use selector::{SelectorError, select_gpus, uuid_matches};
 pub use share::Share;

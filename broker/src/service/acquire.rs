@@ -201,9 +201,7 @@ impl Updates {
             ..Default::default()
         };
         if granted.speaks_for_launch {
-            grant
-                .notices
-                .extend(granted.crowding.map(view::reason::for_crowding).into_iter().chain(task.notices));
+            grant.notices.extend(granted.notices.iter().cloned().chain(task.notices));
         }
         for (name, value) in task.edits {
             match value {

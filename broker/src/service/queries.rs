@@ -51,7 +51,7 @@ pub(super) async fn plan(
     Ok(v1::PlanResponse {
         seats: (0..).zip(&plan.seats).map(seat).collect(),
         would_wait: plan.would_wait.unwrap_or_default(),
-        notices: plan.crowding.map(view::reason::for_crowding).into_iter().collect(),
+        notices: plan.notices,
     })
 }
 

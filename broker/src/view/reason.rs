@@ -3,20 +3,12 @@
 use crate::{
     inventory::Distance,
     placement::{Amount, Binding, Node, Placement, Share},
-    text,
 };
 
 pub fn for_seat(node: &Node, seat: &Placement, amount: Amount, binding: Binding) -> String {
     let parts =
         [Some(for_gpus(node, seat, amount, binding)), for_nics(node, seat), for_cpus(node, seat, binding)];
     parts.into_iter().flatten().collect::<Vec<_>>().join("; ")
-}
-
-pub fn for_crowding((ranks, gpus): (usize, usize)) -> String {
-    format!(
-        "{ranks} ranks share {} in blocks; pass --ranks-per-gpu to choose that yourself",
-        text::count(gpus, "GPU")
-    )
 }
 
 fn for_gpus(node: &Node, seat: &Placement, amount: Amount, binding: Binding) -> String {

@@ -2,6 +2,7 @@
 
 mod cores;
 mod nics;
+mod notices;
 mod queries;
 mod sharing;
 mod vendors;

@@ -7,7 +7,7 @@ use bytesize::ByteSize;
 use super::Demand;
 use crate::{
     inventory::GpuAccess,
-    placement::{Amount, Ask, Device, Node, Room, Share, Unfit},
+    placement::{Amount, Ask, Device, Node, Room, Share, Unfit, ask::narrowings},
     text,
 };
 
@@ -110,10 +110,6 @@ fn describe_limits(node: &Node, room: &Room, asks: &[&Ask]) -> String {
     } else {
         format!("the node has {}", text::count(inventory.gpus.len(), "GPU"))
     }];
-    let narrowings: BTreeSet<&String> = asks.iter().flat_map(|ask| &ask.narrowed_by).collect();
-    limits.extend(narrowings.into_iter().take(4).map(|narrowing| format!("narrowed by {narrowing}")));
-    if asks.iter().any(|ask| ask.require_gdr) {
-        limits.push("narrowed by --require-gdr".to_owned());
-    }
+    limits.extend(narrowings(asks));
     limits.join(", ")
 }

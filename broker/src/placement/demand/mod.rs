@@ -14,7 +14,7 @@ pub struct Demand {
     pub(super) ranks: usize,
     pub(super) groups: Vec<Group>,
     /// Set when ranks that gave no count outnumber GPUs: how many ranks share how many.
-    pub crowding: Option<(usize, usize)>,
+    pub(super) crowding: Option<(usize, usize)>,
 }
 
 /// Ranks that get the same devices.
