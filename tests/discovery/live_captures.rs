@@ -65,6 +65,31 @@ fn live_discovery_equals_the_xml_reader() {
     });
 }
 
+/// These files name no root complexes, so the trees agree in distances and not in bridges.
+#[test]
+#[cfg_attr(not(have_topologies), ignore = "needs the captured topologies")]
+fn live_discovery_agrees_with_the_nccl_reader() {
+    let summary = |node: &Inventory| {
+        let gpus = each(node, |gpu| {
+            let distances = node.nics.iter().map(|nic| node.distance(&gpu.locality, &nic.locality));
+            let nearest = nearest_nics(node, gpu).into_iter().map(|nic| nic.bus_id);
+            (gpu.key, gpu.vendor, gpu.runtime_order, Vec::from_iter(distances), Vec::from_iter(nearest))
+        });
+        let nics = node.nics.iter().map(|nic| (nic.name.clone(), nic.fabric, nic.megabits_per_second));
+        (gpus, Vec::from_iter(nics), links(node))
+    };
+    with_fake_nvml(|scratch| {
+        // That one only corrects locality, and describes no node.
+        for file in captures("nccl").into_iter().filter(|file| !file.ends_with("aws-g5.xml")) {
+            let mut node = simulate(&file);
+            // The format has no packages, and sysfs always does.
+            node.cpus.packages = node.cpus.numa_nodes.clone();
+            let tree = SysfsTree::write(&scratch.join(file.file_name().unwrap()), &node);
+            assert_eq!(summary(&live(tree.root()).inventory), summary(&node), "{file:?}");
+        }
+    });
+}
+
 #[test]
 #[cfg_attr(not(all(have_topologies, have_tools)), ignore = "needs lstopo and the captured topologies")]
 fn hwloc_reads_each_rebuilt_tree_as_its_capture() {

@@ -85,6 +85,18 @@ fn a_gpu_that_nvml_denies_is_named_from_proc_and_unmonitored() {
 }
 
 #[test]
+fn a_gpu_whose_bus_id_nvml_withholds_is_found_by_the_kernels() {
+    with_fake_nvml(|scratch| {
+        let (tree, nvml) = stage(scratch, &simulate("perlmutter"));
+        let whole = live(tree.root()).inventory;
+        nvml.refuse_pci_info(1);
+        let found = live(tree.root());
+        assert_eq!(found.inventory, whole);
+        assert!(found.driver.watches(&found.inventory.gpus[1]));
+    });
+}
+
+#[test]
 fn a_gpu_that_is_lost_before_the_start_reads_as_lost() {
     with_fake_nvml(|scratch| {
         let (tree, nvml) = stage(scratch, &simulate("perlmutter"));

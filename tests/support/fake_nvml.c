@@ -110,7 +110,7 @@ static int answer(Device device, const char *name, char *out, unsigned size) {
 int nvmlDeviceGetPciInfo_v3(Device device, Pci *pci) {
     char bus_id[32];
     TRY(answer(PARENT(device), "bus_id", bus_id, sizeof bus_id));
-    return parse_pci(bus_id, pci);
+    return has(PARENT(device), "no_pci_info") ? NOT_SUPPORTED : parse_pci(bus_id, pci);
 }
 
 int nvmlDeviceGetUUID(Device device, char *out, unsigned size) { return answer(device, "uuid", out, size); }

@@ -1,5 +1,7 @@
 //! `gpubroker plan`.
 
+use std::convert::Infallible;
+
 use gpubroker_client::{Location, describe_caller};
 use gpubroker_launcher_shim::options::{self, PlacementArgs};
 use gpubroker_proto::v1;
@@ -18,8 +20,15 @@ pub(super) struct Args {
     /// Print JSON
     #[arg(long)]
     json: bool,
+    #[arg(long = "topology", value_name = "FILE", hide = true, value_parser = refuse_topology)]
+    _topology: Option<Infallible>,
     #[command(flatten)]
     placement: PlacementArgs,
+}
+
+/// `topo` takes this option, so people try it here.
+fn refuse_topology(_: &str) -> Result<Infallible, &'static str> {
+    Err("plan asks the broker, so give the file to that: `gpubroker serve --topology FILE`")
 }
 
 pub(super) fn run(args: &Args, location: Location) -> Result<(), CliError> {

@@ -8,8 +8,8 @@ use proptest::{
     test_runner::{Config, RngSeed},
 };
 
-use super::{generated, *};
-use crate::inventory::{CpuSet, GpuIndex, GpuLink};
+use super::{connectivity::remoteness_from_cpus, generated, *};
+use crate::inventory::{CpuSet, GpuIndex, GpuLink, Inventory, NicIndex};
 
 /// One launch that was placed, and the room as it was before.
 struct Step {
@@ -36,8 +36,47 @@ fn random_ask(node: &Node, random: &mut Rng) -> Ask {
     ask
 }
 
+fn some_cpus(node: &Node, random: &mut Rng) -> CpuSet {
+    let cores = &node.inventory.cpus.cores;
+    let start = random.usize(..cores.len());
+    cores[start..=random.usize(start..cores.len())].iter().flat_map(CpuSet::iter).collect()
+}
+
+/// An ask that may also be bound, confined, or limited to some NICs.
+fn constrained_ask(node: &Node, random: &mut Rng) -> Ask {
+    let mut ask = random_ask(node, random);
+    ask.binding = [Binding::Cores, Binding::Keep, Binding::None][random.usize(..3)];
+    ask.cpuset = random.bool().then(|| some_cpus(node, random));
+    let affinity = some_cpus(node, random);
+    let affinity = ask.cpuset.as_ref().map_or(affinity.clone(), |cpuset| cpuset.intersection(&affinity));
+    ask.affinity = Some(affinity).filter(|cpus| !cpus.is_empty());
+    ask.cores = (ask.binding != Binding::Keep && random.bool()).then(|| random.u32(1..5));
+    let nics = node.inventory.indexed_nics().map(|(nic, _)| nic);
+    ask.nics = random.bool().then(|| nics.filter(|_| random.bool()).collect());
+    ask.require_gdr = random.u8(..8) == 0;
+    ask
+}
+
+fn demand(node: &Node, asks: &[Ask]) -> Result<Demand, Unfit> {
+    Demand::new(node, &Room::of_node(node), &BTreeSet::new(), &Vec::from_iter(asks))
+}
+
+/// The same node and asks, with GPU `order[i]` as GPU `i`. Links are left out: they only rank sets.
+fn renumbered(node: &Node, asks: &[Ask], order: &[GpuIndex]) -> (Node, Vec<Ask>) {
+    let gpus = order.iter().map(|&gpu| node.inventory.gpu(gpu).clone()).collect();
+    let node = Node::new(Inventory { gpus, links: Vec::new(), ..node.inventory.clone() }, None);
+    let mut asks = asks.to_vec();
+    for ask in &mut asks {
+        for device in &mut ask.allowed {
+            device.gpu = GpuIndex(order.iter().position(|gpu| *gpu == device.gpu).unwrap() as u16);
+        }
+        ask.allowed.sort_unstable();
+    }
+    (node, asks)
+}
+
 /// Places random launches on a random node, and ends some on the way.
-fn history(seed: u64) -> (Node, Vec<Step>) {
+fn history(seed: u64, random_ask: fn(&Node, &mut Rng) -> Ask) -> (Node, Vec<Step>) {
     let mut random = Rng::with_seed(seed);
     let node = generated::node(&mut random);
     let mut room = Room::of_node(&node);
@@ -65,7 +104,7 @@ proptest! {
 
     #[test]
     fn no_gpu_is_over_committed(seed: u64) {
-        let (node, steps) = history(seed);
+        let (node, steps) = history(seed, constrained_ask);
         for Step { mut before, seats, .. } in steps {
             seats.iter().for_each(|seat| before.take(&node, seat));
             prop_assert!(before.taken.minus(&before.capacity).is_empty());
@@ -74,7 +113,7 @@ proptest! {
 
     #[test]
     fn a_rank_gets_what_it_asked_for_among_the_gpus_that_it_may_use(seed: u64) {
-        let (node, steps) = history(seed);
+        let (node, steps) = history(seed, constrained_ask);
         for (ask, seat) in steps.iter().flat_map(|step| step.asks.iter().zip(&step.seats)) {
             let wanted = if let Amount::Whole(count) = ask.amount { count as usize } else { 1 };
             prop_assert_eq!(seat.holdings.len(), wanted);
@@ -88,7 +127,7 @@ proptest! {
 
     #[test]
     fn seats_share_no_core_while_there_are_enough(seed: u64) {
-        let (node, steps) = history(seed);
+        let (node, steps) = history(seed, random_ask);
         let cores = &node.inventory.cpus.cores;
         for Step { before, seats, .. } in steps {
             let unused: Vec<&CpuSet> = cores.iter().filter(|core| before.core_load(core) == 0).collect();
@@ -102,17 +141,71 @@ proptest! {
     }
 
     #[test]
+    fn a_seat_keeps_to_its_cpuset_its_binding_and_its_number_of_cores(seed: u64) {
+        let (node, steps) = history(seed, constrained_ask);
+        for (ask, seat) in steps.iter().flat_map(|step| step.asks.iter().zip(&step.seats)) {
+            prop_assert!(!seat.cpus.is_empty());
+            prop_assert!(ask.cpuset.as_ref().is_none_or(|cpuset| seat.cpus.is_subset(cpuset)));
+            prop_assert!(ask.anchor().is_none_or(|kept| seat.cpus == *kept));
+            let cores = node.inventory.cpus.cores.iter().filter(|core| core.intersects(&seat.cpus)).count();
+            prop_assert!(ask.cores.is_none_or(|wanted| cores == wanted as usize));
+        }
+    }
+
+    #[test]
     fn no_nearer_usable_nic_is_passed_over(seed: u64) {
-        let (node, steps) = history(seed);
+        let (node, steps) = history(seed, constrained_ask);
         let inventory = &node.inventory;
-        for seat in steps.iter().flat_map(|step| &step.seats) {
-            prop_assert!(seat.nics.iter().all(|&nic| inventory.nic(nic).is_up()));
+        for (ask, seat) in steps.iter().flat_map(|step| step.asks.iter().zip(&step.seats)) {
+            let is_allowed = |nic: &NicIndex| inventory.nic(*nic).is_up() && ask.nics.as_ref().is_none_or(|nics| nics.contains(nic));
+            prop_assert!(seat.nics.iter().all(is_allowed));
+            prop_assert_eq!(seat.nics.is_empty(), !inventory.indexed_nics().any(|(nic, _)| is_allowed(&nic)));
+            prop_assert!(seat.nics.iter().all(|&nic| inventory.nic(nic).fabric == inventory.nic(seat.nics[0]).fabric));
             for holding in &seat.holdings {
-                let distance = |nic: &crate::inventory::Nic| inventory.distance(&inventory.gpu(holding.device.gpu).locality, &nic.locality);
-                let nearest_given = seat.nics.iter().map(|&nic| distance(inventory.nic(nic))).min();
-                prop_assert_eq!(nearest_given, preferred_nics(inventory, node.nics_in_service()).into_iter().map(|nic| distance(inventory.nic(nic))).min());
+                let distance = |nic: &NicIndex| inventory.distance(&inventory.gpu(holding.device.gpu).locality, &inventory.nic(*nic).locality);
+                let nearest_given = seat.nics.iter().map(distance).min();
+                prop_assert_eq!(nearest_given, ask.usable_nics(&node).iter().map(distance).min());
+                prop_assert!(!ask.require_gdr || nearest_given.is_some_and(|distance| distance.is_within_root_complex()));
             }
         }
+    }
+
+    #[test]
+    fn a_kept_rank_gets_its_nearest_free_gpus(seed: u64) {
+        let mut random = Rng::with_seed(seed);
+        let node = generated::node(&mut random);
+        let room = Room::of_node(&node);
+        let mut free = room.free();
+        node.pool.iter().filter(|_| random.u8(..4) == 0).for_each(|&gpu| free.clear(&node, gpu.into()));
+        let cpus = some_cpus(&node, &mut random);
+        let ask = Ask { binding: Binding::Keep, affinity: Some(cpus.clone()), ..Ask::unrestricted(&node, Amount::Whole(random.u32(1..4))) };
+        if let Some(holdings) = demand(&node, &[ask]).ok().and_then(|demand| choose_gpus(&node, &room, &free, &demand)) {
+            let given = Vec::from_iter(holdings[0].iter().map(|holding| holding.device.gpu));
+            let remoteness = |gpu: &GpuIndex| remoteness_from_cpus(&node, *gpu, &cpus);
+            let is_alike = |gpu: GpuIndex| node.inventory.gpu(gpu).vendor == node.inventory.gpu(given[0]).vendor;
+            let mut left = node.pool.iter().filter(|&&gpu| is_alike(gpu) && !given.contains(&gpu) && free.get(&node, gpu.into()) == Share::WHOLE);
+            prop_assert!(left.all(|gpu| Some(remoteness(gpu)) >= given.iter().map(remoteness).max()));
+        }
+    }
+
+    /// Fractions and tiles are left out: they are packed greedily, where ties go by number.
+    #[test]
+    fn renumbering_the_gpus_does_not_change_whether_a_launch_fits(seed: u64) {
+        let mut random = Rng::with_seed(seed);
+        let mut inventory = generated::node(&mut random).inventory;
+        inventory.gpus.iter_mut().for_each(|gpu| gpu.tiles = 1);
+        let node = Node::new(inventory, None);
+        let mut asks = Vec::new();
+        for _ in 0..random.usize(1..4) {
+            let amount = [Amount::Default, Amount::Default, Amount::RanksPerGpu(2), Amount::Whole(random.u32(..3))];
+            let mut ask = Ask::unrestricted(&node, amount[random.usize(..4)]);
+            ask.allowed.retain(|_| random.u8(..3) > 0);
+            asks.extend(vec![ask; random.usize(1..6)]);
+        }
+        let mut order = Vec::from_iter(node.pool.iter().copied());
+        random.shuffle(&mut order);
+        let (other_node, other_asks) = renumbered(&node, &asks, &order);
+        prop_assert_eq!(demand(&node, &asks).is_ok(), demand(&other_node, &other_asks).is_ok());
     }
 
     #[test]
@@ -127,7 +220,7 @@ proptest! {
             ask
         };
         let asks: Vec<Ask> = own.into_iter().map(restricted).collect();
-        prop_assert!(Demand::new(&node, &Room::of_node(&node), &BTreeSet::new(), &Vec::from_iter(&asks)).is_ok());
+        prop_assert!(demand(&node, &asks).is_ok());
     }
 }
 

@@ -91,3 +91,8 @@ async fn a_seat_knows_its_distances_and_a_device_its_ranks() {
     assert!(ranks_on(Gpu("7".into())).await.unwrap().is_empty());
     assert_eq!(ranks_on(Nic("mlx5_9".into())).await.unwrap_err().code(), Some(tonic::Code::InvalidArgument));
 }
+
+#[test]
+fn plan_says_where_a_topology_file_goes() {
+    Host::simulating("p4d").run("gpubroker plan --topology node.xml").fails(125, &["serve --topology FILE"]);
+}

@@ -37,7 +37,7 @@ pub struct Identity {
 }
 
 /// `expected` are the GPUs that the kernel shows.
-pub fn probe(mut expected: BTreeSet<BusId>) -> Report {
+pub fn probe(expected: BTreeSet<BusId>) -> Report {
     let nvml: &'static Nvml = match Nvml::init() {
         // Never shut down: a hung call may still be inside the library when the process ends.
         Ok(nvml) => Box::leak(Box::new(nvml)),
@@ -50,30 +50,46 @@ pub fn probe(mut expected: BTreeSet<BusId>) -> Report {
     };
     // The count may include GPUs that the device cgroup denies.
     let devices = (0..nvml.device_count().unwrap_or(0)).filter_map(|index| nvml.device_by_index(index).ok());
-    let cards: Vec<Card> = devices.filter_map(Card::read).collect();
-    expected.retain(|&bus_id| {
-        cards.iter().all(|card| card.bus_id != bus_id)
-            && matches!(
-                nvml.device_by_pci_bus_id(bus_id.to_string()).and_then(|device| device.pci_info()),
-                Err(NvmlError::GpuLost)
-            )
-    });
-    Report { cards, lost: expected.into_iter().collect() }
+    let (mut report, mut unplaced) = (Report::default(), Vec::new());
+    for device in devices {
+        match device.pci_info().ok().and_then(|pci| pci.bus_id.parse().ok()) {
+            Some(bus_id) => report.cards.push(Card::read(device, bus_id)),
+            None => unplaced.push(device.uuid().ok()),
+        }
+    }
+    for bus_id in &expected - &report.cards.iter().map(|card| card.bus_id).collect() {
+        let device = nvml.device_by_pci_bus_id(bus_id.to_string());
+        match device.and_then(|device| Ok((device.uuid()?, device))) {
+            // It does not tell its bus id, but it answers to the one that the kernel shows.
+            Ok((uuid, device)) => {
+                unplaced.retain(|other| other.as_ref() != Some(&uuid));
+                report.cards.push(Card::read(device, bus_id));
+            }
+            Err(NvmlError::GpuLost) => report.lost.push(bus_id),
+            Err(_) => {}
+        }
+    }
+    for uuid in unplaced {
+        let name = uuid.as_deref().unwrap_or("a GPU");
+        tracing::warn!(
+            "NVML gives no bus id for {name}, so it is unmonitored, or left out if sysfs lacks it too"
+        );
+    }
+    report
 }
 
 impl Card {
-    fn read(device: Device<'static>) -> Option<Self> {
-        let bus_id = device.pci_info().ok()?.bus_id.parse().ok()?;
+    fn read(device: Device<'static>, bus_id: BusId) -> Self {
         let from = GpuKey { bus_id, partition: None };
         let peers = (0..MAX_NVLINKS).filter_map(|link| peer(&device, link));
         let is_split = device.mig_mode().is_ok_and(|mode| mode.current == MIG_ENABLED);
-        Some(Self {
+        Self {
             bus_id,
             minor: device.minor_number().ok(),
             wires: peers.map(|to| Wire { from, to, strength: 1 }).collect(),
             mig_instances: is_split.then(|| mig_instances(&device)),
             identity: Identity::read(device),
-        })
+        }
     }
 }
 
