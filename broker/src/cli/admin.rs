@@ -7,7 +7,7 @@ use gpubroker_launcher_shim::block_on;
 use gpubroker_proto::v1;
 use tokio::sync::Semaphore;
 
-use super::{CliError, call, print};
+use super::{CliError, all_nodes, call, print};
 use crate::{daemon, processes, text};
 
 const EXIT_WITHIN: Duration = Duration::from_secs(10);
@@ -29,6 +29,15 @@ pub(super) struct ResumeArgs {
     gpus: Vec<String>,
 }
 
+#[derive(clap::Args)]
+pub(super) struct StopArgs {
+    /// Fail, and leave the broker running, if it has a lease or a waiter
+    #[arg(long, conflicts_with = "all_nodes")]
+    if_idle: bool,
+    #[command(flatten)]
+    pub nodes: all_nodes::Args,
+}
+
 pub(super) fn drain(args: DrainArgs, location: Location) -> Result<(), CliError> {
     let request = v1::DrainRequest { gpus: args.gpus.join(" "), reason: args.reason.unwrap_or_default() };
     let response = call(location, request, async |mut stub, request| stub.drain(request).await)?;
@@ -41,7 +50,7 @@ pub(super) fn resume(args: &ResumeArgs, location: Location) -> Result<(), CliErr
     print(&format!("resumed GPU {}\n", text::ranges(response.gpus)))
 }
 
-pub(super) fn stop(location: Location) -> Result<(), CliError> {
+pub(super) fn stop(args: &StopArgs, location: Location) -> Result<(), CliError> {
     let connection = UnixStream::connect(&location.socket).or_else(|_| {
         location.prepare().ok();
         daemon::revive(&location);
@@ -59,7 +68,8 @@ pub(super) fn stop(location: Location) -> Result<(), CliError> {
 
     // A client starts no broker at a named socket.
     let location = Location { origin: Origin::Named, ..location };
-    let response = call(location, v1::StopRequest {}, async |mut stub, request| stub.stop(request).await)?;
+    let request = v1::StopRequest { if_idle: args.if_idle };
+    let response = call(location, request, async |mut stub, request| stub.stop(request).await)?;
     if let Some(broker) = broker {
         let exit = async {
             tokio::time::timeout(EXIT_WITHIN, processes::ended(broker.process, &Semaphore::new(1))).await

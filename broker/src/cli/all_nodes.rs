@@ -74,7 +74,7 @@ pub(super) fn status(args: &Args, location: Location, as_json: bool) -> Result<(
 
 pub(super) fn stop(args: &Args, location: Location) -> Result<(), CliError> {
     let stop = async |client: Client| {
-        client.call(|mut stub| async move { stub.stop(v1::StopRequest {}).await }).await
+        client.call(|mut stub| async move { stub.stop(v1::StopRequest::default()).await }).await
     };
     let answers = block_on(async {
         let allocation = args.open(location).await?;

@@ -66,7 +66,7 @@ enum Command {
     /// Hand drained GPUs out again
     Resume(admin::ResumeArgs),
     /// Fail the waiters and end the broker. Running jobs keep their GPUs
-    Stop(all_nodes::Args),
+    Stop(admin::StopArgs),
     /// Wait until the brokers of an allocation are ready
     Wait(all_nodes::WaitArgs),
     /// Write shell completions or man pages
@@ -101,8 +101,8 @@ fn dispatch(command: Command, location: Location, sigpipe: SigpipeGuard) -> Resu
         Command::Serve(args) => serve::run(args, &location),
         Command::Drain(args) => admin::drain(args, location),
         Command::Resume(args) => admin::resume(&args, location),
-        Command::Stop(args) if args.all_nodes => all_nodes::stop(&args, location),
-        Command::Stop(_) => admin::stop(location),
+        Command::Stop(args) if args.nodes.all_nodes => all_nodes::stop(&args.nodes, location),
+        Command::Stop(args) => admin::stop(&args, location),
         Command::Wait(args) => all_nodes::wait(&args),
         Command::Generate(command) => manuals::run(command),
     }

@@ -100,13 +100,18 @@ impl Ledger {
         }
     }
 
-    /// Queues this request's round as it is, if no rank has joined it for a while. Returns whether
-    /// the request is still being gathered.
-    pub fn go_without_missing_ranks(&mut self, now: Moment, key: &RequestKey) -> bool {
-        let Some(Stage::Gathering(launch, id)) = self.requests.stages.get(key).cloned() else { return false };
-        let Some(round) = self.rounds.get_mut(&launch, id) else { return false };
+    /// Queues this request's round as it is, if no rank has joined it for a while and none is to see
+    /// the others' GPUs. Returns whether it did, or `None` if it is too early to tell.
+    pub fn go_without_missing_ranks(&mut self, now: Moment, key: &RequestKey) -> Option<bool> {
+        let Some(Stage::Gathering(launch, id)) = self.requests.stages.get(key).cloned() else {
+            return Some(false);
+        };
+        let round = self.rounds.get_mut(&launch, id)?;
+        if round.members().any(|member| member.sees_fellows) {
+            return Some(false);
+        }
         if now < round.last_arrival + GO_WITHOUT_AFTER {
-            return true;
+            return None;
         }
         let mut members = round.take_members();
         for member in &mut members {
@@ -114,7 +119,7 @@ impl Ledger {
         }
         self.close_round(&launch, id);
         self.enqueue(now, members);
-        false
+        Some(true)
     }
 
     pub(super) fn gather(&mut self, now: Moment, mut membership: Membership, mut request: Request) {

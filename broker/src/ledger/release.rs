@@ -3,11 +3,11 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use super::{
-    Change, Holder, Lease, LeaseId, Ledger, Life, Mark, Moment, Process, Refusal, RequestKey, Seat, Uid,
-    admission::Stage,
+    Change, Holder, Lease, LeaseId, Ledger, Life, Mark, Moment, Process, Refusal, Request, RequestKey, Seat,
+    Uid, admission::Stage,
 };
 
-use crate::inventory::GpuIndex;
+use crate::{inventory::GpuIndex, placement::Demand};
 
 /// Who is asking.
 #[derive(Clone, Debug)]
@@ -61,18 +61,39 @@ impl Ledger {
         self.lose_holder(mark, actor.lineage.clone());
     }
 
-    /// Treats a seat's processes as gone, so that only the driver can still keep its GPUs. Returns
-    /// the seat that it was served from.
-    pub fn replace_seat(&mut self, now: Moment, mark: Mark) -> Option<Mark> {
-        let (lease, seat) = self.seat(mark)?;
-        let parent = lease.scope;
-        if seat.is_live() {
+    /// Treats a seat's processes as gone, so that only the driver can still keep its GPUs.
+    pub fn replace_seat(&mut self, now: Moment, mark: Mark) {
+        if let Some((_, seat)) = self.seat(mark).filter(|(_, seat)| seat.is_live()) {
             let pids = seat.processes().iter().map(|process| process.pid).collect();
             self.changes.insert(Change::Seat(mark));
             self.set_life(mark, Life::Settling { since: now, pids });
             self.settling.insert(mark);
         }
-        parent
+    }
+
+    /// Whether a request could be granted in this seat's place, if its fellow ranks ask for the same.
+    pub fn could_replace(&self, mark: Mark, successor: &Request) -> bool {
+        let Some(((old, _), scope)) = self.seat(mark).zip(self.scopes.get(&successor.scope)) else {
+            return false;
+        };
+        let ranks = successor.membership.as_ref().map_or(1, |membership| membership.size as usize);
+        let drained = self.hardware.drained(successor.scope);
+        Demand::new(&self.node, &scope.room, &drained, &vec![&successor.ask; ranks]).is_ok_and(|demand| {
+            let in_service = self.in_service(successor.scope, scope);
+            successor.timeout != Some(Duration::ZERO)
+                || self.fits_beside(scope, &in_service, &demand, |lease| lease.id != old.id)
+        })
+    }
+
+    /// Whether a request has a seat, or a place in the queue to wait in. `None` while that is open.
+    pub fn is_admitted(&self, key: &RequestKey) -> Option<bool> {
+        match self.requests.stages.get(key) {
+            Some(Stage::Gathering(..)) => None,
+            Some(&Stage::Queued(scope, ticket)) => {
+                (self.waiter(scope, ticket)?.timeout() != Some(Duration::ZERO)).then_some(true)
+            }
+            stage => Some(stage.is_some()),
+        }
     }
 
     /// Ends a lease and everything that was served from it.

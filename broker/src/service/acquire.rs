@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeSet,
     pin::Pin,
-    sync::atomic::Ordering,
+    sync::{Arc, OnceLock, atomic::Ordering},
     task::{Context, Poll, ready},
 };
 
@@ -15,15 +15,15 @@ use tonic::Status;
 use super::{
     Service,
     error::{Rejection, within_limit},
-    hooks,
+    hooks::{self, Surroundings},
     intake::{self, Enclosing, Intent, MAX_NAME_BYTES},
-    launch,
+    launch::{self, Identified},
 };
 use crate::{
     daemon::{Core, Owner, Peer},
     environment::{self, Visibility},
     inventory::GpuAccess,
-    ledger::{CallId, Granted, Holder, Membership, Moment, Origin, Reply, Request, RequestKey},
+    ledger::{CallId, Granted, Holder, Mark, Moment, Origin, Process, Refusal, Reply, Request, RequestKey},
     placement::{Amount, Binding},
     processes, text, view,
 };
@@ -35,6 +35,8 @@ pub(super) struct Updates {
     replies: mpsc::Receiver<Reply>,
     intent: Intent,
     note: Option<hooks::Note>,
+    hook: HookSeat,
+    split_notice: Arc<OnceLock<&'static str>>,
     is_simulated: bool,
     holds_the_lease: bool,
     is_over: bool,
@@ -46,80 +48,146 @@ pub(super) async fn start(
     mut message: v1::AcquireRequest,
 ) -> Result<Updates, Rejection> {
     let caller = message.caller.take().unwrap_or_default();
-    let mut enclosing = Enclosing::find(service, peer, &caller).await?;
-    let note = hooks::Note::read(service, &caller);
-    if !message.reattach {
-        enclosing = hooks::replace_seat(service, peer, enclosing, note).await?;
-    }
-    // A rank that cannot ask for itself names itself as the holder.
-    let rank = match holder(peer, message.holder) {
-        Ok(Holder::Process(holder)) => Some(holder),
-        _ => peer.process,
-    };
-    let identified = message.launch.as_ref().map(|launch| {
-        launch::identify(launch, peer.uid, rank, enclosing.as_ref().filter(|seat| seat.has_gpus))
-    });
-    let identified = identified.transpose()?.flatten();
-    let launcher = identified
-        .as_ref()
-        .map_or((Launcher::Unspecified, false), |found| (found.launcher, found.offers_pmi));
-    let membership = identified.map(|found| found.membership);
-
+    let around = Surroundings::find(service, peer, &caller).await?;
     let call = CallId(service.next_call.fetch_add(1, Ordering::Relaxed));
-    let draft = Draft { service, peer, call, message, membership: membership.clone(), enclosing };
-    let (request, intent) = draft.finish(caller, launcher).inspect_err(|rejection| {
-        if let Some(membership) = membership {
-            let message = rejection.to_string();
-            service.owner.tell(move |core, now| core.ledger.rank_was_refused(now, &membership, message));
-        }
-    })?;
+    let draft = Draft { service, peer, call, message: &message, caller: &caller };
+    let (request, intent, hook) = draft.choose_scope(&around).await?;
 
-    let new_note = request.origin.from_hook.then(|| hooks::Note::of(&request));
-    let fellows_may_not_ask = note.is_some_and(|note| note.is_replaced_by(&request));
-    let key = request.key.clone();
+    let (owner, key) = (&service.owner, request.key.clone());
+    let mut kept_for_now = None;
+    if let HookSeat::Replaced { mark, .. } = hook
+        && !hooks::replace_seat(owner, mark, &request).await?
+    {
+        kept_for_now = Some(mark);
+    }
+    let note = request.origin.from_hook.then(|| hooks::Note::of(&request));
+    let fellows_may_not_ask = !request.origin.from_hook
+        && request.membership.is_some()
+        && around.is_the_hooks_launch(request.membership.as_ref());
     let (sender, replies) = Core::channel_for_replies();
     let holds_the_lease = matches!(request.holder, Holder::Stream(_));
-    service.owner.tell(move |core, now| {
+    owner.tell(move |core, now| {
         core.open_call(call, sender);
         core.ledger.request(now, request);
     });
-    if fellows_may_not_ask {
-        tokio::spawn(hooks::go_without_missing_ranks(service.owner.clone(), key));
+    if let Some(mark) = kept_for_now {
+        tokio::spawn(hooks::replace_seat_if_admitted(owner.clone(), mark, key.clone()));
     }
-    let is_simulated = service.source.simulate.is_some();
+    let split_notice = Arc::default();
+    if fellows_may_not_ask {
+        tokio::spawn(hooks::go_without_missing_ranks(owner.clone(), key, Arc::clone(&split_notice)));
+    }
     Ok(Updates {
-        owner: service.owner.clone(),
+        owner: owner.clone(),
         call,
         replies,
         intent,
-        note: new_note,
-        is_simulated,
+        note,
+        hook,
+        split_notice,
+        is_simulated: service.source.simulate.is_some(),
         holds_the_lease,
         is_over: false,
     })
+}
+
+/// What a request does to the hook's seat that its caller runs in.
+#[derive(Clone, Copy)]
+enum HookSeat {
+    None,
+    Serves,
+    Replaced { mark: Mark, by_a_child: bool },
 }
 
 struct Draft<'a> {
     service: &'a Service,
     peer: Peer,
     call: CallId,
-    message: v1::AcquireRequest,
-    membership: Option<Membership>,
-    enclosing: Option<Enclosing>,
+    message: &'a v1::AcquireRequest,
+    caller: &'a v1::Caller,
 }
 
 impl Draft<'_> {
-    fn finish(self, caller: v1::Caller, launcher: (Launcher, bool)) -> Result<(Request, Intent), Rejection> {
-        let Self { service, peer, call, message, membership, enclosing } = self;
+    async fn choose_scope(&self, around: &Surroundings) -> Result<(Request, Intent, HookSeat), Rejection> {
+        let with = |hook| move |(request, intent)| (request, intent, hook);
+        let (message, outer) = (self.message, around.outer.as_ref());
+        let launch = self.identify(outer)?;
+        let Some(hook) = &around.hook else {
+            return self.finish(launch, outer).map(with(HookSeat::None));
+        };
+        let replaced = |by_a_child| with(HookSeat::Replaced { mark: hook.mark, by_a_child });
+        let launcher = launch.as_ref().map_or(Launcher::Unspecified, |launch| launch.launcher);
+        if !message.reattach && around.is_the_task(self.holding_process(), launcher) {
+            return self.finish(launch, outer).map(replaced(false));
+        }
+        let membership = launch.as_ref().map(|launch| &launch.membership);
+        if message.launch.is_none() || message.from_hook || !around.is_the_hooks_launch(membership) {
+            return self.finish(self.identify(Some(hook))?, Some(hook)).map(with(HookSeat::Serves));
+        }
+
+        // Each rank has a seat of its own to be served from, so there is nothing to gather.
+        let has_fellows = membership.is_some_and(|membership| membership.size > 1);
+        let (mut alone, intent) = self.finish(launch, Some(hook))?;
+        alone.membership = None;
+        let needs_fellows = has_fellows && alone.sees_fellows;
+        // The C library names its host as the holder.
+        let is_shim = message.holder.is_none();
+        if is_shim && (needs_fellows || !hooks::could_fit(&self.service.owner, &alone).await?) {
+            self.finish(self.identify(outer)?, outer).map(replaced(true))
+        } else if needs_fellows {
+            Err(Rejection::HookHidesFellows)
+        } else {
+            Ok((alone, intent, HookSeat::Serves))
+        }
+    }
+
+    fn holding_process(&self) -> Option<Process> {
+        match holder(self.peer, self.message.holder) {
+            Ok(Holder::Process(holder)) => Some(holder),
+            _ => None,
+        }
+    }
+
+    fn identify(&self, enclosing: Option<&Enclosing>) -> Result<Option<Identified>, Rejection> {
+        let Some(launch) = &self.message.launch else { return Ok(None) };
+        // A rank that cannot ask for itself names itself as the holder.
+        let rank = self.holding_process().or(self.peer.process);
+        launch::identify(launch, self.peer.uid, rank, enclosing.filter(|seat| seat.has_gpus))
+    }
+
+    /// A rank's failure here is its launch's too.
+    fn finish(
+        &self,
+        launch: Option<Identified>,
+        enclosing: Option<&Enclosing>,
+    ) -> Result<(Request, Intent), Rejection> {
+        self.understand(launch.as_ref(), enclosing).inspect_err(|rejection| {
+            if let Some(Identified { membership, .. }) = launch {
+                let message = rejection.to_string();
+                self.service
+                    .owner
+                    .tell(move |core, now| core.ledger.rank_was_refused(now, &membership, message));
+            }
+        })
+    }
+
+    fn understand(
+        &self,
+        launch: Option<&Identified>,
+        enclosing: Option<&Enclosing>,
+    ) -> Result<(Request, Intent), Rejection> {
+        let &Self { service, peer, call, message, caller } = self;
+        let launcher =
+            launch.map_or((Launcher::Unspecified, false), |found| (found.launcher, found.offers_pmi));
         if let Some(launch) = message.launch.as_ref().filter(|launch| !launch.failure.is_empty()) {
             return Err(Rejection::RankFailed(text::plain(
                 &launch.failure.chars().take(MAX_NAME_BYTES).collect::<String>(),
             )));
         }
         within_limit("the length in bytes of the request key", message.request_key.len(), MAX_NAME_BYTES)?;
-        let options = message.options.unwrap_or_default();
+        let options = message.options.clone().unwrap_or_default();
         let (mut ask, mut intent) =
-            intake::understand(service, &options, caller, launcher, enclosing.as_ref())?;
+            intake::understand(service, &options, caller.clone(), launcher, enclosing)?;
         // Such a task is no error to a hook, and still counts towards its launch.
         if message.from_hook && ask.reachable.is_disjoint(&service.node.pool) {
             (ask.amount, intent.amount) = (Amount::Whole(0), Amount::Whole(0));
@@ -130,7 +198,7 @@ impl Draft<'_> {
                 return Err(Rejection::CannotFence(gpu));
             }
         }
-        let key = Some(message.request_key)
+        let key = Some(message.request_key.clone())
             .filter(|key| !key.is_empty())
             .unwrap_or_else(|| uuid::Uuid::new_v4().to_string());
         let request = Request {
@@ -139,8 +207,8 @@ impl Draft<'_> {
             reattach: message.reattach,
             caller: peer.process,
             holder: holder(peer, message.holder)?,
-            scope: Enclosing::scope(enclosing.as_ref()),
-            membership,
+            scope: Enclosing::scope(enclosing),
+            membership: launch.map(|found| found.membership.clone()),
             ask,
             sees_fellows: intent.visibility != Visibility::Own,
             timeout: options.timeout.map(|timeout| intake::duration("the timeout", timeout)).transpose()?,
@@ -202,7 +270,11 @@ impl Updates {
         };
         if granted.speaks_for_launch {
             grant.notices.extend(granted.notices.iter().cloned().chain(task.notices));
+            if let HookSeat::Replaced { by_a_child: true, .. } = self.hook {
+                grant.notices.push(hooks::SCRIPT_HAS_NO_SEAT.to_owned());
+            }
         }
+        grant.notices.extend(self.split_notice.get().map(|&notice| notice.to_owned()));
         for (name, value) in task.edits {
             match value {
                 Some(value) => drop(grant.set_environment.insert(name, value)),
@@ -242,6 +314,9 @@ impl Stream for Updates {
             Some(Reply::Granted(granted)) => {
                 self.is_over = !self.holds_the_lease;
                 Ok(Update::Grant(self.grant(&granted)))
+            }
+            Some(Reply::Refused(Refusal::Unfit(unfit))) if matches!(self.hook, HookSeat::Serves) => {
+                Err(Rejection::TooBigForHook(unfit))
             }
             Some(Reply::Refused(refusal)) => Err(Rejection::from(refusal)),
             Some(Reply::Released) => return Poll::Ready(None),

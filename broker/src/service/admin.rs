@@ -38,13 +38,20 @@ pub(super) async fn set_drain(
     }
 }
 
-pub(super) async fn stop(service: &Service, peer: Peer) -> Result<v1::StopResponse, Rejection> {
+pub(super) async fn stop(
+    service: &Service,
+    peer: Peer,
+    if_idle: bool,
+) -> Result<v1::StopResponse, Rejection> {
     if !is_admin(peer.uid) {
         return Err(Rejection::NotAdmin("stop it"));
     }
-    let leases = service.owner.ask(|core, now| {
+    let leases = service.owner.ask(move |core, now| {
+        if if_idle && !core.ledger.is_idle() {
+            return Err(Rejection::NotIdle);
+        }
         core.stop(now);
-        core.ledger.leases().len() as u32
+        Ok(core.ledger.leases().len() as u32)
     });
-    Ok(v1::StopResponse { leases: leases.await? })
+    Ok(v1::StopResponse { leases: leases.await?? })
 }

@@ -2,7 +2,11 @@
 
 use tonic::{Code, Status};
 
-use crate::{daemon::Gone, ledger::Refusal, placement::SelectorError};
+use crate::{
+    daemon::Gone,
+    ledger::Refusal,
+    placement::{SelectorError, Unfit},
+};
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Rejection {
@@ -28,6 +32,18 @@ pub(super) enum Rejection {
     RankOutOfRange { name: String, rank: u32, size: u32 },
     #[error("{0} does not say how many ranks are on this node; pass --ranks")]
     UnknownSize(String),
+    #[error(
+        "{0}. That lease is the seat which a launcher's hook took for this rank: enlarge it with GPUBROKER_GPUS \
+         on the launch, or set GPUBROKER_HOOK=off there"
+    )]
+    TooBigForHook(Unfit),
+    #[error(
+        "this program is served from the seat which a launcher's hook took for its script, so it cannot see the \
+         other ranks' GPUs; start it with `exec`, or set GPUBROKER_HOOK=off on the launch"
+    )]
+    HookHidesFellows,
+    #[error("the broker has leases or waiters, so it keeps running; `gpubroker status` lists them")]
+    NotIdle,
     #[error("GPU {0} has no known device file, so it cannot be fenced off; drop --fence on this node")]
     CannotFence(crate::inventory::GpuIndex),
     #[error(
@@ -75,7 +91,8 @@ impl From<Rejection> for Status {
             | BadLauncherVariable(_)
             | RankOutOfRange { .. }
             | UnknownSize(_) => Code::InvalidArgument,
-            CannotFence(_) | InvisibleCaller | RankFailed(_) => Code::FailedPrecondition,
+            CannotFence(_) | InvisibleCaller | RankFailed(_) | TooBigForHook(_) | HookHidesFellows
+            | NotIdle => Code::FailedPrecondition,
             NoProcess(_) | NoSeat { .. } => Code::NotFound,
             NotYourProcess(_) | NotAdmin(_) => Code::PermissionDenied,
             Anonymous => Code::Unauthenticated,

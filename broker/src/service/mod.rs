@@ -166,6 +166,7 @@ impl Broker for Service {
     }
 
     async fn stop(&self, request: Request<v1::StopRequest>) -> Answer<v1::StopResponse> {
-        Ok(admin::stop(self, open(request)?.0).await?.into())
+        let (peer, message) = open(request)?;
+        Ok(admin::stop(self, peer, message.if_idle).await?.into())
     }
 }

@@ -47,6 +47,7 @@ fn a_job_without_the_scripts_keeps_its_broker_and_its_place_in_the_queue() {
     host.seat("holder");
     let waiter = host.start("gpubroker run true");
     host.queued(1);
+    host.run("gpubroker stop --if-idle").fails(125, &["keeps running"]);
     host.write("job", &job_script("pbs", "", "true"));
     host.run("PBS_JOBID=1.server ./job").ok();
     assert!(is_serving(&host));

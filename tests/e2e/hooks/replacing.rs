@@ -1,4 +1,4 @@
-//! A task's own request replaces the seat of a hook that could not see it coming.
+//! Which requests replace a hook's seat, and which are served from it.
 
 use super::*;
 
@@ -11,7 +11,9 @@ fn script(host: &Host, text: &str) {
 fn a_script_may_ask_for_more_than_the_hook_took_even_in_a_pipeline() {
     let host = Host::simulating("perlmutter");
     script(&host, "gpubroker-shim --gpus 2 hold both | cat");
-    host.run(&format!("{} -n 2 ./script", hooked(OPEN_MPI_4))).ok();
+    let outcome = host.run(&format!("{} -n 2 ./script", hooked(OPEN_MPI_4)));
+    outcome.ok();
+    assert_eq!(outcome.stderr.matches("script has no GPU of its own").count(), 1, "{outcome:?}");
     let seats = host.seats("both", 2);
     assert!(are_disjoint(&seats, &[2, 2]), "{seats:?}");
     assert_eq!(seats[0].lease(), seats[1].lease());
@@ -21,7 +23,7 @@ fn a_script_may_ask_for_more_than_the_hook_took_even_in_a_pipeline() {
 #[test]
 fn the_users_visibility_narrows_the_request_and_the_hooks_does_not() {
     let host = Host::simulating("p4d");
-    script(&host, "gpubroker run --gpus 3 hold three\n! gpubroker run --gpus 4 true");
+    script(&host, "gpubroker-shim --gpus 3 hold three\n! gpubroker-shim --gpus 4 true");
     host.run("CUDA_VISIBLE_DEVICES=4,5,6 gpubroker-shim --hook ./script").ok();
     assert_eq!(host.seat("three").gpus(), "4,5,6");
 }
@@ -35,6 +37,7 @@ fn ranks_that_ask_go_on_without_those_that_keep_the_hooks_seat() {
     let launch = host.start(&format!("{} -n 1 hold mixed : -n 1 ./script", hooked(OPEN_MPI_4)));
     assert!(are_disjoint(&host.seats("mixed", 2), &[1, 3]));
     drop(gate);
+    launch.says("granted without them");
     launch.finish().ok();
     host.becomes_idle();
 }
@@ -42,7 +45,7 @@ fn ranks_that_ask_go_on_without_those_that_keep_the_hooks_seat() {
 #[test]
 fn requests_stay_inside_the_lease_that_the_hooks_seat_came_from() {
     let host = Host::simulating("perlmutter");
-    script(&host, "gpubroker run --gpus 2 hold inner\ngpubroker run --gpus 2 hold inner");
+    script(&host, "gpubroker-shim --gpus 2 hold inner\ngpubroker run --gpus 2 hold inner");
     host.run("gpubroker run --from 2,3 --gpus 2 gpubroker-shim --hook ./script").ok();
     assert_eq!(gpus(&host.seats("inner", 2)), ["2,3"; 2]);
     host.becomes_idle();
@@ -65,14 +68,103 @@ fn a_job_that_only_inherits_a_tasks_variables_leaves_its_seat_alone() {
 fn a_replaced_seats_gpu_is_withheld_while_the_driver_shows_a_process_on_it() {
     let machine = Machine::like("perlmutter");
     let (_early, turn) = (machine.gate("early"), machine.gate("turn"));
-    script(&machine, "hold early &\nhold turn\ngpubroker run hold own");
+    script(&machine, "hold early &\nhold turn\nexec gpubroker run hold own");
     let _task = machine.start("gpubroker-shim --hook ./script");
     machine.nvml.set_processes(0, &[machine.seat("early").pid()]);
     drop(turn);
     assert_ne!(machine.seat("own").gpus(), "0");
 
-    script(&machine, "gpubroker run --gpus 3 --timeout 0 hold rest");
+    script(&machine, "exec gpubroker run --gpus 3 --timeout 0 hold rest");
     machine.status_when("the request's end", |status| status.leases.len() == 1);
     machine.run("gpubroker-shim --hook ./script").ok();
     assert_eq!(machine.seat("rest").gpus(), "1,2,3");
+}
+
+/// Runs `request` in each of two hooked ranks, and checks that both then still have the hook's seat.
+fn keeps_the_hooks_seats(host: &Host, request: &str, tag: &str) -> Outcome {
+    script(host, &format!("{request}\nhold {tag}"));
+    let gate = host.gate(tag);
+    let launch = host.start(&format!("{} -n 2 ./script", hooked(OPEN_MPI_4)));
+    let seats = host.seats(tag, 2);
+    let status = host.status();
+    let lease = status.leases.iter().find(|lease| lease.id == seats[0].lease()).expect(request);
+    assert!(lease.seats.iter().all(|seat| !seat.processes.is_empty()), "{request}: {lease:?}");
+    let other = host.granted("gpubroker run").remove(0);
+    assert!(!gpus(&seats).contains(&other.gpus()), "{request}");
+    drop(gate);
+    let outcome = launch.finish();
+    outcome.ok();
+    outcome
+}
+
+#[test]
+#[cfg_attr(not(have_tools), ignore = "needs Open MPI")]
+fn a_request_that_the_hooks_seat_can_serve_leaves_it_to_the_script() {
+    let host = Host::simulating("p4d");
+    let same_gpu = r#"sh -c "test \$CUDA_VISIBLE_DEVICES = $CUDA_VISIBLE_DEVICES""#;
+    let requests = [
+        format!("[ $OMPI_COMM_WORLD_RANK = 1 ] || gpubroker run {same_gpu}"),
+        format!("[ $OMPI_COMM_WORLD_RANK = 1 ] || gpubroker-shim {same_gpu}"),
+        format!("gpubroker-shim --gpus 0.5 {same_gpu}"),
+        "gpubroker run --gpus 0 true".to_owned(),
+        "gpubroker acquire --json --ttl 1ms > /dev/null".to_owned(),
+    ];
+    for (index, request) in requests.iter().enumerate() {
+        assert_eq!(keeps_the_hooks_seats(&host, request, &format!("solver{index}")).stderr, "");
+        host.becomes_idle();
+    }
+}
+
+#[test]
+#[cfg_attr(not(have_tools), ignore = "needs Open MPI and grpcio")]
+fn a_python_lease_is_served_from_the_hooks_seat() {
+    let mut host = Host::simulating("p4d");
+    host.set("PYTHONPATH", file("client/python/src"));
+    host.write(
+        "app.py",
+        "import gpubroker, os\nwith gpubroker.lease(): pass\nos.execlp('hold', 'hold', 'solver')\n",
+    );
+    keeps_the_hooks_seats(&host, "exec $GPUBROKER_TEST_TOOLS/engines/bin/python -B app.py", "solver");
+}
+
+#[test]
+#[cfg_attr(not(have_tools), ignore = "needs Open MPI")]
+fn a_request_that_fails_at_once_does_not_cost_the_hooks_seat() {
+    let host = Host::simulating("p4d");
+    let _busy = host.holding("gpubroker run", "busy");
+    host.seat("busy");
+    let cases = [
+        ("gpubroker run --gpus 2 true", "enlarge it with GPUBROKER_GPUS"),
+        ("gpubroker-shim --gpus 5 true", "10 GPUs for 2 ranks wanted"),
+        ("gpubroker-shim --gpus 4 --timeout 0 true", "gave up"),
+        ("gpubroker acquire --json --pid $$ --from 99", "99"),
+        ("gpubroker acquire --json --pid $$ --gpus 99", "99 GPUs wanted"),
+        ("gpubroker acquire --json --pid $$ --gpus 8 --timeout 0", "gave up"),
+    ];
+    for (index, (request, words)) in cases.into_iter().enumerate() {
+        let outcome = keeps_the_hooks_seats(&host, &format!("! {request}"), &format!("solver{index}"));
+        assert!(outcome.stderr.contains(words), "{outcome:?}");
+    }
+}
+
+#[test]
+#[cfg_attr(not(have_tools), ignore = "needs Open MPI")]
+fn ranks_that_are_to_see_each_others_gpus_wait_for_a_late_one() {
+    let host = Host::simulating("perlmutter");
+    script(&host, "[ $OMPI_COMM_WORLD_RANK = 0 ] || hold late\ngpubroker-shim --visibility launch hold both");
+    let gate = host.gate("late");
+    let launch = host.start(&format!("{} -n 2 ./script", hooked(OPEN_MPI_4)));
+    launch.says("only 1 of this launch's 2 local ranks");
+    drop(gate);
+    launch.finish().ok();
+    assert_eq!(column(&host.seats("both", 2), "CUDA_VISIBLE_DEVICES"), ["0,1"; 2]);
+}
+
+#[test]
+#[cfg_attr(not(have_tools), ignore = "needs Open MPI")]
+fn ranks_that_ask_for_unequal_amounts_get_the_hooks_gpus_too() {
+    let host = Host::simulating("p4d");
+    script(&host, "gpubroker-shim --gpus $((2 + 4 * OMPI_COMM_WORLD_RANK)) hold both");
+    host.run(&format!("{} -n 2 ./script", hooked(OPEN_MPI_4))).ok();
+    assert!(are_disjoint(&host.seats("both", 2), &[2, 6]));
 }

@@ -226,8 +226,10 @@ class ResumeResponse(_message.Message):
     def __init__(self, gpus: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class StopRequest(_message.Message):
-    __slots__ = ()
-    def __init__(self) -> None: ...
+    __slots__ = ("if_idle",)
+    IF_IDLE_FIELD_NUMBER: _ClassVar[int]
+    if_idle: bool
+    def __init__(self, if_idle: bool = ...) -> None: ...
 
 class StopResponse(_message.Message):
     __slots__ = ("leases",)

@@ -150,14 +150,16 @@ class DeviceFiles(_message.Message):
     def __init__(self, openable: _Optional[_Iterable[str]] = ..., under_sysfs_root: bool = ...) -> None: ...
 
 class Launch(_message.Message):
-    __slots__ = ("claims", "ranks", "rank_variable")
+    __slots__ = ("claims", "ranks", "rank_variable", "failure")
     CLAIMS_FIELD_NUMBER: _ClassVar[int]
     RANKS_FIELD_NUMBER: _ClassVar[int]
     RANK_VARIABLE_FIELD_NUMBER: _ClassVar[int]
+    FAILURE_FIELD_NUMBER: _ClassVar[int]
     claims: _containers.RepeatedCompositeFieldContainer[LauncherClaim]
     ranks: int
     rank_variable: RankVariable
-    def __init__(self, claims: _Optional[_Iterable[_Union[LauncherClaim, _Mapping]]] = ..., ranks: _Optional[int] = ..., rank_variable: _Optional[_Union[RankVariable, _Mapping]] = ...) -> None: ...
+    failure: str
+    def __init__(self, claims: _Optional[_Iterable[_Union[LauncherClaim, _Mapping]]] = ..., ranks: _Optional[int] = ..., rank_variable: _Optional[_Union[RankVariable, _Mapping]] = ..., failure: _Optional[str] = ...) -> None: ...
 
 class RankVariable(_message.Message):
     __slots__ = ("name", "value")
