@@ -26,7 +26,8 @@ typedef struct gpubroker_seat {
  *
  * options: NULL, or gpubroker-shim's options, such as "--gpus 2 --timeout 5m". They override the
  *          GPUBROKER_* variables. A process that already has a seat of its own, from the shim or an
- *          earlier call, keeps it. Options replace only a seat that a hook took.
+ *          earlier call, keeps it, and the call fails if that is too small for the options. Options
+ *          replace only a seat that a hook took for this process.
  * seat:    NULL, or where to put the answer.
  *
  * Returns 0, GPUBROKER_TIMED_OUT or GPUBROKER_FAILED.

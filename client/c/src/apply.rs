@@ -19,7 +19,9 @@ pub(crate) fn to_this_process(grant: Grant) -> Result<(), Failure> {
         })?;
     }
     // `/proc/PID/environ` does not show the new variables, so this is what marks forked children.
-    setrlimit(Resource::Locks, Rlimit { current: grant.mark, ..getrlimit(Resource::Locks) }).ok();
+    if grant.mark.is_some() {
+        setrlimit(Resource::Locks, Rlimit { current: grant.mark, ..getrlimit(Resource::Locks) }).ok();
+    }
     for (name, value) in grant.edits {
         // SAFETY: `gpubroker_init`'s caller keeps other threads off the environment.
         unsafe {

@@ -9,11 +9,9 @@ mod request;
 use std::{
     env,
     ffi::{CStr, c_char, c_int},
-    fs, panic,
+    panic,
     sync::Mutex,
 };
-
-use rustix::process::{Resource, getrlimit};
 
 #[repr(C)]
 pub struct Seat {
@@ -62,21 +60,7 @@ pub unsafe extern "C" fn gpubroker_init(options: *const c_char, seat: *mut Seat)
 fn take_seat(options: &[u8]) -> Result<(), Failure> {
     let words = shlex::bytes::split(options)
         .ok_or_else(|| Failure::new("the options end inside a quote or after a backslash; complete them"))?;
-    let replaces_a_hook = !words.is_empty() && env::var_os("GPUBROKER_LEASE_HOOK").is_some();
-    if has_own_seat() && !replaces_a_hook {
-        return Ok(());
-    }
     apply::to_this_process(request::ask(words)?)
-}
-
-/// A seat whose mark the parent has too is one that this process merely runs in.
-fn has_own_seat() -> bool {
-    let parent = std::os::unix::process::parent_id();
-    getrlimit(Resource::Locks).current.map(|mark| mark.to_string()).is_some_and(|mark| {
-        variable("GPUBROKER_LEASE_MARK") == mark
-            && !fs::read_to_string(format!("/proc/{parent}/limits"))
-                .is_ok_and(|limits| limits.contains(&mark))
-    })
 }
 
 impl Seat {

@@ -9,6 +9,7 @@ use std::{
 
 use crate::Failure;
 
+/// Empty if the process keeps the seat that it has.
 #[derive(Default)]
 pub(crate) struct Grant {
     /// `None` unsets.

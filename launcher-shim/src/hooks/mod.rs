@@ -28,6 +28,11 @@ enum HookError {
     NotCalledBy(&'static str),
     #[error("Slurm cannot pass on {0}, whose value has a line break or is too long; change that")]
     CannotExport(String),
+    #[error(
+        "this process keeps the seat that it has, which does not meet these options ({0}); give them to the \
+         first call, or to the shim"
+    )]
+    SeatTooSmall(String),
 }
 
 /// A hook's options all come from the `GPUBROKER_*` variables.

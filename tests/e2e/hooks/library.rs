@@ -69,7 +69,7 @@ fn the_call_binds_every_thread_marks_children_and_leaves_nothing_behind() {
     let machine = Machine::like("perlmutter");
     build(&machine, "cc", "host.c", "-l:libgpubroker.a -lpthread -ldl");
     let gate = machine.gate("child");
-    assert_eq!(lines(&machine.run("./app '--gpus 2 --cores 1' '--gpus 3'")), ["0 0 2"; 2]);
+    assert_eq!(lines(&machine.run("./app '--gpus 2 --cores 1' '--gpus 1'")), ["0 0 2"; 2]);
     let child = machine.seat("child");
     assert_eq!(child.get("AFFINITY"), child.get("GPUBROKER_LEASE_CPUS"));
     let outcome = machine.run("IGNORE_CHILDREN=1 ./app '--gpus 3 --timeout 0'");
@@ -104,4 +104,33 @@ fn a_program_that_is_killed_while_it_waits_leaves_the_queue() {
     assert_eq!(host.queued(1).waiters[0].name, "app");
     program.kill();
     host.queued(0);
+}
+
+#[test]
+#[cfg_attr(not(have_tools), ignore = "needs a C compiler")]
+fn a_seat_that_is_kept_is_live_and_meets_the_options() {
+    let host = Host::simulating("perlmutter");
+    build(&host, "cc", "host.c", "-lgpubroker -lpthread");
+    host.write("released", "#!/bin/sh\ngpubroker release --force\nexec \"$@\"\n");
+    for (index, (line, refusals)) in [
+        ("gpubroker-shim --hook ./app '--gpus 99' ''", &["99 GPUs wanted"][..]),
+        ("gpubroker-shim ./app '--gpu 1' '--gpus 2' '--gpus 1'", &["'--gpu'", "2 GPUs wanted"]),
+        ("gpubroker-shim ./released ./app ''", &[]),
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        let gate = host.gate("child");
+        let outcome = host.run(line);
+        let answers: Vec<&str> = outcome.ok().lines().collect();
+        for (answer, words) in answers.iter().zip(refusals) {
+            assert!(answer.starts_with("125 -1 0 ") && answer.contains(words), "{answer}");
+        }
+        assert_eq!(answers[refusals.len()], "0 0 1");
+        host.seats("child", index + 1);
+        host.run("gpubroker run --gpus 4 --timeout 0 true").fails(124, &["3 free"]);
+        drop(gate);
+        host.becomes_idle();
+    }
+    assert!(host.run("./app '--gpus 0' '--gpus 1'").fails(125, &[]).stdout.contains("it has no GPU"));
 }
