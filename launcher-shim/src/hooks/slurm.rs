@@ -9,7 +9,7 @@ use std::{
 };
 
 use gpubroker_client::{Location, cpus_of, mark_process};
-use gpubroker_proto::v1::{Launcher, acquire_request::Holder};
+use gpubroker_proto::v1::{Launcher, LauncherClaim, acquire_request::Holder, options::Amount};
 use rustix::{process::Pid, thread::sched_setaffinity};
 
 use super::{
@@ -48,6 +48,11 @@ fn seat_task() -> Result<(), HookError> {
     }
 
     let mut errand = Errand::from_environment()?;
+    let options = errand.request.options.get_or_insert_default();
+    if options.amount.is_none() && options.from.is_empty() {
+        // The default amount is one too, and also lets tasks share.
+        options.amount = gpus_from_slurm(&claim).filter(|&gpus| gpus > 1).map(Amount::Gpus);
+    }
     errand.request.launch.get_or_insert_default().claims = vec![claim];
     errand.request.holder = Some(Holder::Pid(task));
     errand.request.command = name;
@@ -64,6 +69,19 @@ fn seat_task() -> Result<(), HookError> {
     }
     handover::write(&directives.concat());
     Ok(())
+}
+
+/// The task's part of the step's GPUs on this node.
+fn gpus_from_slurm(claim: &LauncherClaim) -> Option<u32> {
+    let of_step: u32 = env::var("SLURM_GPUS_ON_NODE").ok()?.parse().ok()?;
+    let even_part = of_step.checked_div(claim.local_size)?;
+    // Despite its name, this lists only the task's where Slurm binds tasks to GPUs.
+    let bound_to = env::var("SLURM_STEP_GPUS").map_or(of_step, |list| list.split(',').count() as u32);
+    Some(match bound_to < of_step {
+        // Tasks may be bound to the same ones.
+        true => bound_to.min(even_part),
+        false => even_part + u32::from(claim.local_rank.as_ref()?.value < of_step % claim.local_size),
+    })
 }
 
 /// A batch script that was submitted from a step has that step's id. But until its exec, a task

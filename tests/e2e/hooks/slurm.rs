@@ -71,8 +71,8 @@ fn the_sites_prolog_skips_scripts_shells_launchers_and_steps_without_gpus() {
         ),
     );
     assert_eq!(column(&host.seats("skipped", 7), "GPUBROKER_LEASE"), ["unset"; 7]);
-    assert!(are_disjoint(&host.seats("twice", 2), &[1, 1]));
-    assert_eq!(gpus(&host.seats("nested", 4)), ["0", "1", "2", "3"], "the agent replaces the prolog's seat");
+    assert!(are_disjoint(&host.seats("twice", 2), &[2, 2]));
+    assert_eq!(gpus(&host.seats("nested", 4)), ["0", "1", "2", "3"], "they divide the prolog's seat");
 }
 
 #[test]
@@ -131,5 +131,28 @@ fn an_ordinary_users_task_is_marked_and_bound_too() {
            echo $(id -u) on $GPUBROKER_LEASE_GPUS'",
     );
     let lines: Vec<&str> = outcome.ok().lines().collect();
-    assert!(matches!(lines[..], [_, _, "65534 on 0"]), "{outcome:?}");
+    assert!(matches!(lines[..], [_, _, "65534 on 0,1,2,3"]), "{outcome:?}");
+}
+
+#[test]
+#[cfg_attr(not(all(have_tools, have_root)), ignore = "needs Slurm and root")]
+fn tasks_keep_the_gpus_that_slurm_gave_them() {
+    let host = Host::simulating("perlmutter");
+    in_slurm(
+        &host,
+        "",
+        "export SLURM_TASK_PROLOG=$PROLOG
+         srun --gpus-per-task=2 -n 2 hold each
+         srun --gres=gpu:4 -n 1 hold all
+         srun --gres=gpu:3 -n 2 hold uneven
+         srun --gres=gpu:1 -n 2 hold shared
+         srun --gres=gpu:4 -n 2 --gpu-bind=map_gpu:1,3 hold mapped
+         GPUBROKER_GPUS=1 srun --gres=gpu:4 -n 1 hold one",
+    );
+    assert_eq!(column(&host.seats("each", 2), "CUDA_VISIBLE_DEVICES"), ["0,1", "2,3"]);
+    assert_eq!(host.seat("all").get("CUDA_VISIBLE_DEVICES"), "0,1,2,3");
+    assert!(are_disjoint(&host.seats("uneven", 2), &[2, 1]));
+    assert_eq!(gpus(&host.seats("shared", 2)), ["0", "0"]);
+    assert_eq!(gpus(&host.seats("mapped", 2)), ["1", "3"]);
+    assert!(are_disjoint(&host.seats("one", 1), &[1]));
 }
