@@ -30,6 +30,11 @@ pub(super) enum CliError {
         "lease {lease} goes on until these end: {processes}; `gpubroker release --force {lease}` ends it now"
     )]
     StillHeld { lease: String, processes: String },
+    #[error(
+        "process {0} ends with this command, and so would the lease; pass --pid $$, or save $BASHPID in a \
+         variable outside the $(...)"
+    )]
+    FleetingHolder(u32),
     #[error("the broker (pid {0}) agreed to stop, but has not exited; kill it")]
     DidNotExit(u32),
 }

@@ -1,8 +1,9 @@
 //! `gpubroker acquire`, `renew` and `release`: leases for a shell.
 
 use std::{
-    env,
+    env, fs,
     io::{self, IsTerminal},
+    process,
     time::Duration,
 };
 
@@ -68,6 +69,9 @@ pub(super) fn acquire(args: &AcquireArgs, location: Location) -> Result<(), CliE
 
 /// Returns the grant as the user asked to have it.
 fn take_lease(args: &AcquireArgs, location: Location) -> Result<String, CliError> {
+    if let Some(pid) = args.pid.filter(|&pid| ends_with_this_command(pid)) {
+        return Err(CliError::FleetingHolder(pid));
+    }
     let mut request = args.seat.request()?;
     request.holder = args
         .pid
@@ -82,6 +86,17 @@ fn take_lease(args: &AcquireArgs, location: Location) -> Result<String, CliError
         cpus_of(grant).map(|cpus| rustix::thread::sched_setaffinity(Some(pid), &cpus));
     }
     Ok(if args.json { json::to_pretty(grant) } else { shell_commands(grant, &location) })
+}
+
+/// Inside `$(...)`, `$BASHPID` is this process or a subshell that only waits for it. The shell that
+/// reads our output has another stdout.
+fn ends_with_this_command(pid: u32) -> bool {
+    let stdout = |pid: u32| fs::read_link(format!("/proc/{pid}/fd/1")).ok();
+    let own = process::id();
+    let mut subshells = processes::lineage(own)
+        .skip(1)
+        .take_while(|ancestor| ancestor.is_bare_fork && stdout(ancestor.process.pid) == stdout(own));
+    pid == own || is_for_eval() && subshells.any(|subshell| subshell.process.pid == pid)
 }
 
 fn shell_commands(grant: &v1::Grant, location: &Location) -> String {

@@ -146,3 +146,29 @@ fn release_says_what_still_runs() {
         outcome.fails(125, &[&host.seat("job").pid().to_string(), "--force"]);
     });
 }
+
+#[test]
+fn a_holder_that_ends_with_the_command_substitution_is_refused() {
+    let host = Host::simulating("perlmutter");
+    for rest in ["", "; true", " 2> /dev/stderr"] {
+        let script = format!(r#"eval "$(gpubroker acquire --pid $BASHPID{rest})"; echo went on"#);
+        assert_eq!(start(&host, "bash", &script).finish().fails(125, &["outside the $(...)"]).stdout, "");
+    }
+    let script = r#"(me=$BASHPID; eval "$(gpubroker acquire --pid $me)"; echo $GPUBROKER_LEASE_GPUS); true"#;
+    assert_eq!(start(&host, "bash", script).finish().ok(), "0");
+}
+
+#[test]
+fn background_subshells_get_separate_leases_that_last_as_long_as_the_script() {
+    for shell in ["bash", "dash"] {
+        let host = Host::simulating("p4d");
+        let _gate = host.gate("after");
+        let script = format!("for i in 1 2 3; do ( {ACQUIRE}; hold work ) & done; wait; hold after");
+        let _script = start(&host, shell, &script);
+        host.seat("after");
+        let seats = host.seats("work", 3);
+        let gpus =
+            std::collections::BTreeSet::from_iter(seats.iter().flat_map(|seat| seat.gpus().split(',')));
+        assert_eq!((gpus.len(), host.status().leases.len()), (6, 3));
+    }
+}
