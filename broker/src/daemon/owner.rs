@@ -202,6 +202,7 @@ impl Core {
 
     fn step(&mut self, now: Moment) {
         loop {
+            self.finish_trivial_searches(now);
             self.ledger.advance(now);
             let changes = self.ledger.take_changes();
             let has_changes = !changes.is_empty();
@@ -227,6 +228,13 @@ impl Core {
                 return;
             }
             self.carry_out(now, effects);
+        }
+    }
+
+    /// Ending a seat and granting its GPUs then take one write, and no other thread.
+    fn finish_trivial_searches(&mut self, now: Moment) {
+        for search in self.ledger.take_searches_if(|search| self.tracker.is_plainly_over(search)) {
+            self.ledger.search_finished(now, search.mark, Vec::new());
         }
     }
 

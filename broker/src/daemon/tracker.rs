@@ -36,6 +36,8 @@ impl Tracker {
     pub(super) fn watch(&mut self, process: Process) {
         let (owner, pidfds) = (self.owner.clone(), Arc::clone(&self.pidfds));
         let watch = tokio::spawn(async move {
+            // The grant's answer goes first.
+            tokio::task::yield_now().await;
             processes::ended(process, &pidfds).await;
             owner.tell(move |core, now| {
                 core.tracker.unwatch(process);
@@ -57,6 +59,10 @@ impl Tracker {
                 None => self.cursors.remove(&mark),
             };
         }
+    }
+
+    pub(super) fn is_plainly_over(&self, search: &Search) -> bool {
+        processes::is_plainly_over(search, self.cursors.get(&search.mark).copied())
     }
 
     /// Reading another process's environment can block, so this runs on a thread.

@@ -183,6 +183,16 @@ impl Ledger {
         mem::take(&mut self.effects)
     }
 
+    /// Takes some searches ahead of the other effects, for an owner that can answer them at once.
+    pub fn take_searches_if(&mut self, mut is_wanted: impl FnMut(&Search) -> bool) -> Vec<Search> {
+        let taken = self
+            .effects
+            .extract_if(.., |effect| matches!(effect, Effect::Search(search) if is_wanted(search)));
+        taken
+            .filter_map(|effect| if let Effect::Search(search) = effect { Some(search) } else { None })
+            .collect()
+    }
+
     pub fn node(&self) -> &Arc<Node> {
         &self.node
     }

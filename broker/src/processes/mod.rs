@@ -13,7 +13,7 @@ use procfs::{
     FromRead,
     process::{Stat, StatFlags, Status},
 };
-pub use search::{find_marked, find_strays};
+pub use search::{find_marked, find_strays, is_plainly_over};
 pub use watch::{check_kernel, ended};
 
 use crate::ledger::{Moment, Process, Uid};

@@ -26,6 +26,19 @@ pub fn find_marked(
     Ok(found.into_iter().map(Vec::from_iter).collect())
 }
 
+/// Whether a few system calls that cannot block show that a search would find nothing.
+pub fn is_plainly_over(search: &Search, since: Option<Cursor>) -> bool {
+    const WORTH_TRYING: u32 = 32;
+    let span = Span::since(since);
+    let known =
+        search.known.iter().filter(|process| !search.spared.contains(process)).map(|process| process.pid);
+    let is_gone = |pid: u32| watch::is_running(pid).is_ok_and(|is_running| !is_running);
+    span.length() <= WORTH_TRYING
+        && span.pids().is_ok_and(|pids| known.chain(pids).all(is_gone))
+        // What has just ended may have forked first.
+        && (span.length() == 0 && search.known.is_empty() || Span::since(span.end).length() == 0)
+}
+
 /// Every live process that carries a mark of this broker's.
 pub fn find_strays(tag: BrokerTag) -> io::Result<Vec<Stray>> {
     let mut strays = Vec::new();
@@ -69,8 +82,7 @@ fn sweep(
     };
     look_at(known)?;
     for _ in 0..1000 {
-        let until = Cursor::now();
-        let span = Span::between(since, until);
+        let span = Span::since(since);
         let mut found_new = look_at(span.pids()?)?;
         // A listing lacks a child that was being forked, whose parent may have ended since.
         if span.is_listed() {
@@ -79,7 +91,7 @@ fn sweep(
         if !found_new {
             return Ok(());
         }
-        since = until;
+        since = span.end;
     }
     Err(io::Error::other("processes are being created faster than they can be looked at"))
 }

@@ -77,7 +77,7 @@ pub(super) async fn start(
     if fellows_may_not_ask {
         tokio::spawn(hooks::go_without_missing_ranks(owner.clone(), key, Arc::clone(&split_notice)));
     }
-    Ok(Updates {
+    let updates = Updates {
         owner: owner.clone(),
         call,
         replies,
@@ -88,7 +88,10 @@ pub(super) async fn start(
         is_simulated: service.source.simulate.is_some(),
         holds_the_lease,
         is_over: false,
-    })
+    };
+    // A grant that is ready at once then leaves in the same write as the response's headers.
+    owner.ask(|_, _| ()).await?;
+    Ok(updates)
 }
 
 /// What a request does to the hook's seat that its caller runs in.

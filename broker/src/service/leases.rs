@@ -1,23 +1,33 @@
 //! Renewing, releasing and listing leases.
 
+use std::time::Duration;
+
 use gpubroker_proto::v1::{self, release_request::Target};
 
 use super::{Service, error::Rejection, intake, is_admin};
 use crate::{
     daemon::Peer,
-    ledger::{Actor, LeaseId, Life, Refusal, RequestKey},
+    ledger::{Actor, Lease, LeaseId, Life, Process, Refusal, RequestKey},
     processes,
     store::History,
     view,
 };
 
-pub(super) fn actor(peer: Peer) -> Actor {
-    let lineage = peer.process.into_iter().flat_map(|caller| processes::lineage(caller.pid));
-    Actor {
-        uid: peer.uid,
-        is_admin: is_admin(peer.uid),
-        lineage: lineage.map(|ancestor| ancestor.process).collect(),
-    }
+/// How coarse a process's start time is.
+const CLOCK_TICK: Duration = Duration::from_millis(10);
+
+/// A caller that is older than the lease has no ancestor inside it, which spares engines the walk.
+fn actor(peer: Peer, lease: Option<&Lease>) -> Actor {
+    let may_be_inside = |caller: &Process| {
+        lease.is_some_and(|lease| processes::started(*caller) + CLOCK_TICK >= lease.granted_at)
+    };
+    let ancestors = peer
+        .process
+        .filter(may_be_inside)
+        .into_iter()
+        .flat_map(|caller| processes::lineage(caller.pid).skip(1));
+    let lineage = peer.process.into_iter().chain(ancestors.map(|ancestor| ancestor.process));
+    Actor { uid: peer.uid, is_admin: is_admin(peer.uid), lineage: lineage.collect() }
 }
 
 pub(super) fn lease_id(text: &str) -> Result<LeaseId, Refusal> {
@@ -41,16 +51,24 @@ pub(super) async fn release(
     peer: Peer,
     message: v1::ReleaseRequest,
 ) -> Result<v1::ReleaseResponse, Rejection> {
-    let (actor, force) = (actor(peer), message.force);
+    let force = message.force;
     let released = match message.target {
         Some(Target::LeaseId(text)) => {
             let id = lease_id(&text)?;
-            service.owner.ask(move |core, now| core.ledger.release(now, &actor, id, force)).await??;
+            service
+                .owner
+                .ask(move |core, now| {
+                    core.ledger.release(now, &actor(peer, core.ledger.lease(id)), id, force)
+                })
+                .await??;
             Some(id)
         }
         Some(Target::RequestKey(text)) => {
             let key = RequestKey { uid: peer.uid, text: text.into() };
-            service.owner.ask(move |core, now| core.ledger.release_request(now, &actor, &key, force)).await?
+            service
+                .owner
+                .ask(move |core, now| core.ledger.release_request(now, &actor(peer, None), &key, force))
+                .await?
         }
         None => {
             return Err(Rejection::BadField {

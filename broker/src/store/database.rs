@@ -8,9 +8,9 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use super::{StoreError, in_dir};
+use super::{StoreError, in_dir, journal::Batch};
 
-const FOLDER: &str = "ledger";
+pub(super) const FOLDER: &str = "ledger";
 
 /// sled may fill a whole segment when it opens, which must fit in the ballast. It is part of the format.
 pub(super) const SEGMENT_BYTES: usize = 64 << 10;
@@ -47,8 +47,15 @@ impl Database {
         .map_err(in_dir(dir))
     }
 
-    pub(super) fn write(&self, batch: sled::Batch) -> io::Result<()> {
-        self.sled.apply_batch(batch)?;
+    pub(super) fn write(&self, batch: Batch) -> io::Result<()> {
+        let mut rows = sled::Batch::default();
+        for (key, value) in batch {
+            match value {
+                Some(value) => rows.insert(key.as_str(), value),
+                None => rows.remove(key.as_str()),
+            }
+        }
+        self.sled.apply_batch(rows)?;
         self.sled.flush()?;
         Ok(())
     }

@@ -1,25 +1,27 @@
-//! The ledger on disk, in sled.
+//! The ledger on disk.
 //!
-//! A flush survives the broker's death, though not a power cut. That is enough, because a reboot
+//! A write survives the broker's death, though not a power cut. That is enough, because a reboot
 //! ends every lease. A store that cannot be read is set aside, never deleted.
 
 mod ballast;
 mod database;
+mod files;
 mod history;
+mod journal;
 #[cfg(test)]
 pub mod memory;
 mod records;
 
 use std::{
     collections::BTreeSet,
-    fs::{self, File},
     io,
-    os::unix::fs::{FileExt, OpenOptionsExt},
     path::{Path, PathBuf},
 };
 
-use database::{Database, Rows};
+use database::Rows;
+use files::Files;
 pub use history::History;
+use journal::Batch;
 use records::Header;
 
 use crate::{
@@ -66,8 +68,7 @@ pub struct Store {
 }
 
 struct Open {
-    database: Database,
-    witness: File,
+    files: Files,
     keys: BTreeSet<String>,
     /// The hashes of `keys`, combined.
     digest: u64,
@@ -88,8 +89,7 @@ impl Store {
         epoch: Epoch,
         inventory: &Inventory,
     ) -> Result<(Self, Loaded), StoreError> {
-        let witnessed: Option<u64> =
-            fs::read_to_string(witness).ok().and_then(|text| text.strip_suffix('\n')?.trim().parse().ok());
+        let witnessed = files::read_witness(witness);
         let mut store =
             Self { dir: dir.to_owned(), witness: witness.to_owned(), epoch, generation: 0, open: None };
         let (mut open, rows) = ballast::with_room(dir, || store.open_files())?;
@@ -112,7 +112,7 @@ impl Store {
             && header
                 .as_ref()
                 .is_some_and(|header| header.digest == open.digest && Some(header.generation) >= witnessed);
-        if !is_sound && open.database.had_content {
+        if !is_sound && open.files.had_content() {
             drop(open);
             database::set_aside(dir, "it may have lost records")?;
             open = store.open_files()?.0;
@@ -131,11 +131,11 @@ impl Store {
             Some(open) => open,
             None => self.open_files()?.0,
         };
-        let mut batch = sled::Batch::default();
+        let mut batch = Batch::new();
         if !open.is_current {
             changes = ledger.all_records();
             open.digest = 0;
-            std::mem::take(&mut open.keys).iter().for_each(|key| batch.remove(key.as_str()));
+            batch.extend(std::mem::take(&mut open.keys).into_iter().map(|key| (key, None)));
         }
         for change in changes {
             let key = records::key(change);
@@ -143,10 +143,7 @@ impl Store {
             let toggled =
                 if value.is_some() { open.keys.insert(key.clone()) } else { open.keys.remove(&key) };
             open.digest ^= if toggled { hash(&key) } else { 0 };
-            match value {
-                Some(value) => batch.insert(key.as_str(), value),
-                None => batch.remove(key.as_str()),
-            }
+            batch.insert(key, value);
         }
         self.generation += 1;
         let header = Header {
@@ -156,12 +153,8 @@ impl Store {
             generation: self.generation,
             digest: open.digest,
         };
-        batch.insert(HEADER_KEY, records::to_json(&header));
-
-        let witness = format!("{:20}\n", self.generation);
-        let written =
-            open.database.write(batch).and_then(|()| open.witness.write_all_at(witness.as_bytes(), 0));
-        written.map_err(in_dir(&self.dir))?;
+        batch.insert(HEADER_KEY.to_owned(), Some(records::to_json(&header)));
+        open.files.write(batch, self.generation, !open.is_current).map_err(in_dir(&self.dir))?;
         self.open = Some(Open { is_current: true, ..open });
         Ok(())
     }
@@ -173,18 +166,10 @@ impl Store {
     }
 
     fn open_files(&self) -> Result<(Open, Rows), StoreError> {
-        let (database, rows) = Database::open(&self.dir)?;
-        let witness = File::options()
-            .write(true)
-            .create(true)
-            .mode(0o600)
-            .custom_flags(libc::O_NOFOLLOW)
-            .open(&self.witness);
-        let witness =
-            witness.and_then(|file| file.set_len(21).map(|()| file)).map_err(in_dir(&self.witness))?;
+        let (files, rows) = Files::open(&self.dir, &self.witness)?;
         let keys: BTreeSet<String> = rows.keys().filter(|key| *key != HEADER_KEY).cloned().collect();
         let digest = keys.iter().fold(0, |digest, key| digest ^ hash(key));
-        Ok((Open { database, witness, keys, digest, is_current: false }, rows))
+        Ok((Open { files, keys, digest, is_current: false }, rows))
     }
 }
 

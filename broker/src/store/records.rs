@@ -83,6 +83,10 @@ pub(super) fn format_of(header: &[u8]) -> Option<u32> {
     serde_json::from_slice::<serde_json::Value>(header).ok()?.get("format")?.as_u64()?.try_into().ok()
 }
 
+pub(super) fn generation_of(header: &[u8]) -> Option<u64> {
+    serde_json::from_slice::<Header>(header).ok().map(|header| header.generation)
+}
+
 pub(super) fn to_json(record: &impl Serialize) -> Vec<u8> {
     serde_json::to_vec(record).expect("records have only string keys")
 }
