@@ -1,8 +1,8 @@
-//! Build script: tells the tests what they have, so that those that cannot run show as ignored.
+//! Part of the build script: tells the tests what they have, so that those that cannot run show as ignored.
 //!
 //! `scripts/test` sets these variables.
 
-fn main() {
+pub fn declare() {
     for (variable, cfg) in [
         ("GPUBROKER_TEST_TOOLS", "have_tools"),
         ("GPUBROKER_TEST_TOPOLOGIES", "have_topologies"),
