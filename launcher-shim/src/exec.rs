@@ -10,11 +10,11 @@ use std::{
     process::Command,
 };
 
-use gpubroker_client::{Location, bind_to, cpus_of};
+use gpubroker_client::{Location, apply_grant, bind_to, cpus_of};
 use gpubroker_proto::v1;
 use rustix::fs::{Access, access};
 
-use crate::{Failure, acquire, block_on, fence::Fence};
+use crate::{Failure, fence::Fence, seat::acquire_once};
 
 /// How much of the command line `status` shows.
 const SHOWN_CHARACTERS: usize = 60;
@@ -89,20 +89,15 @@ impl Task {
         request.command = self.describe();
         let wants_fence = request.options.as_ref().is_some_and(|options| options.fence);
         let fence = wants_fence.then(|| Fence::prepare(&location)).transpose()?;
-        // The exec happens inside the runtime, since taking that down first would only cost time.
-        block_on(async {
-            let lease = acquire(request, location, verbose).await?;
-            let grant = lease.grant();
-            if let Some(cpus) = cpus_of(grant) {
-                let listed = || grant.seat.as_ref().map(|seat| seat.cpus.clone()).unwrap_or_default();
-                bind_to(&cpus).map_err(|cause| Failure::CannotBind { cpus: listed(), cause })?;
-            }
-            if let Some(fence) = fence {
-                fence.raise(&grant.foreign_device_files)?;
-            }
-            let mut command = self.command(sigpipe);
-            Err(self.explain(lease.apply_to(&mut command).exec()))
-        })?
+        let grant = acquire_once(request, &location, verbose)?;
+        if let Some(cpus) = cpus_of(&grant) {
+            let listed = || grant.seat.as_ref().map(|seat| seat.cpus.clone()).unwrap_or_default();
+            bind_to(&cpus).map_err(|cause| Failure::CannotBind { cpus: listed(), cause })?;
+        }
+        if let Some(fence) = fence {
+            fence.raise(&grant.foreign_device_files)?;
+        }
+        Err(self.explain(apply_grant(&grant, Some(&location), &mut self.command(sigpipe)).exec()))
     }
 
     pub(crate) fn command(&self, sigpipe: SigpipeGuard) -> Command {

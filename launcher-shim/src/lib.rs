@@ -9,6 +9,8 @@ pub mod options;
 mod seat;
 mod values;
 
+use std::ffi::OsString;
+
 use clap::Parser;
 pub use exec::{SigpipeGuard, Task};
 pub use failure::{Failure, say};
@@ -42,8 +44,15 @@ pub fn main() -> u8 {
     if let Some(code) = hooks::run_if_asked(sigpipe) {
         return code;
     }
-    match options::parse::<ShimArgs>() {
-        Ok(args) => run(args, sigpipe).unwrap_or_else(|failure| failure.report()),
+    let parsed = match options::bare_command() {
+        Some(words) => Ok((words, SeatArgs::default(), LaunchArgs::default(), Location::find())),
+        None => options::parse()
+            .map(|args: ShimArgs| (args.command.words, args.seat, args.launch, args.broker.location())),
+    };
+    match parsed {
+        Ok((words, seat, launch, location)) => {
+            run(words, &seat, &launch, location, sigpipe).unwrap_or_else(|failure| failure.report())
+        }
         Err(0) => 0,
         Err(code) => {
             let launch = v1::Launch { claims: launch::claims(), ..Default::default() };
@@ -57,10 +66,16 @@ pub fn main() -> u8 {
     }
 }
 
-fn run(args: ShimArgs, sigpipe: SigpipeGuard) -> Result<u8, Failure> {
-    let (launch, location) = (args.launch.describe()?, args.broker.location());
+fn run(
+    words: Vec<OsString>,
+    options: &SeatArgs,
+    launch: &LaunchArgs,
+    location: Location,
+    sigpipe: SigpipeGuard,
+) -> Result<u8, Failure> {
+    let launch = launch.describe()?;
     // mpirun looks in the working directory, but leaves that to its agent once there is one.
-    let prepared = Task::find(args.command.words, true).and_then(|task| Ok((task, args.seat.request()?)));
+    let prepared = Task::find(words, true).and_then(|task| Ok((task, options.request()?)));
     let (task, request) = match prepared {
         Ok(prepared) => prepared,
         Err(failure) => {
@@ -72,5 +87,5 @@ fn run(args: ShimArgs, sigpipe: SigpipeGuard) -> Result<u8, Failure> {
     // These describe this launch, and would mislead one inside it.
     let task = task.without(&["GPUBROKER_RANKS", "GPUBROKER_LOCAL_RANK_VAR", "GPUBROKER_WORLD_SIZE"]);
     let request = v1::AcquireRequest { launch: Some(launch), ..request };
-    match task.run_in_seat(request, location, args.seat.verbose, sigpipe)? {}
+    match task.run_in_seat(request, location, options.verbose, sigpipe)? {}
 }

@@ -19,7 +19,7 @@ pub struct CommandArgs {
     pub words: Vec<OsString>,
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 #[command(next_help_heading = "Placement")]
 pub struct PlacementArgs {
     // These three read their variables by hand, so that a flag overrides the others' variables too.
@@ -52,7 +52,7 @@ pub struct PlacementArgs {
     require_gdr: bool,
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 pub struct SeatArgs {
     /// Give up waiting after this long, such as 90s or 5m. 0: do not wait [default: wait]
     #[arg(long, env = "GPUBROKER_TIMEOUT", value_name = "DURATION", value_parser = values::duration)]
@@ -67,7 +67,7 @@ pub struct SeatArgs {
     placement: PlacementArgs,
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 #[command(next_help_heading = "Launches that cannot be detected")]
 pub struct LaunchArgs {
     /// How many ranks come through the shim on this node
@@ -123,6 +123,20 @@ enum Nic {
     Fabric,
     /// Nothing: only report it
     Report,
+}
+
+/// The command's words, if no flag and no variable sets an option. Most ranks can then skip the
+/// parser, which is a twentieth of their cost.
+pub(crate) fn bare_command() -> Option<Vec<OsString>> {
+    const NO_OPTIONS: [&str; 5] = ["LEASE", "PRIVATE_DIR", "SIMULATE", "SOCKET", "SYSFS_ROOT"];
+    let is_option = |name: &str| {
+        name.strip_prefix("GPUBROKER_")
+            .is_some_and(|rest| !NO_OPTIONS.iter().any(|other| rest.starts_with(other)))
+    };
+    let words: Vec<OsString> = env::args_os().skip(1).collect();
+    let is_bare = !words.first()?.as_encoded_bytes().starts_with(b"-")
+        && !env::vars_os().any(|(name, _)| name.to_str().is_some_and(is_option));
+    is_bare.then_some(words)
 }
 
 /// Parses this process's arguments. The error is the exit code, after help or a complaint.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use gpubroker_client::{Client, Lease, Location};
+use gpubroker_client::{Client, Lease, Location, acquire_blocking};
 use gpubroker_proto::v1;
 
 use crate::{Failure, launch, say};
@@ -19,10 +19,27 @@ pub async fn acquire(
     location: Location,
     verbose: bool,
 ) -> Result<Lease, Failure> {
+    let announce = announcer(&request);
+    let lease = Client::at(location)?.acquire_reporting(request.into(), announce).await?;
+    report(lease.grant(), verbose);
+    Ok(lease)
+}
+
+/// The quick way, for a caller that has nothing else to ask.
+pub(crate) fn acquire_once(
+    request: v1::AcquireRequest,
+    location: &Location,
+    verbose: bool,
+) -> Result<v1::Grant, Failure> {
+    let announce = announcer(&request);
+    Ok(acquire_blocking(location, request.into(), announce).inspect(|grant| report(grant, verbose))?)
+}
+
+/// Speaks once while the ranks gather and once in the queue, however often the broker restarts.
+fn announcer(request: &v1::AcquireRequest) -> impl FnMut(&v1::Waiting) + use<> {
     let is_standalone = request.launch.is_none();
-    // Once while the ranks gather and once in the queue, however often the broker restarts.
     let mut announced = [false; 2];
-    let announce = |waiting: &v1::Waiting| {
+    move |waiting| {
         if waiting.announce && !std::mem::replace(&mut announced[usize::from(waiting.position > 0)], true) {
             let is_a_rank = || launch::claims().iter().any(|claim| claim.local_size > 1);
             let advice = match is_standalone && is_a_rank() {
@@ -33,14 +50,14 @@ pub async fn acquire(
             };
             say(format_args!("waiting: {}{advice}", waiting.reason));
         }
-    };
-    let lease = Client::at(location)?.acquire_reporting(request.into(), announce).await?;
-    let grant = lease.grant();
+    }
+}
+
+fn report(grant: &v1::Grant, verbose: bool) {
     grant.notices.iter().for_each(say);
     if let Some(seat) = grant.seat.as_ref().filter(|_| verbose) {
         say(format_args!("lease {}, {} ({})", grant.lease_id, describe_seat(seat), grant.reason));
     }
-    Ok(lease)
 }
 
 /// Tells the broker that this rank cannot run, so that the rest of its launch need not wait for it.

@@ -12,3 +12,15 @@ pub const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors"
 /// The HTTP/2 connection window for both ends. `h2` drops a connection whose unread small messages
 /// would fill half of it at 256 bytes each, and one connection may carry 20,000 waiters.
 pub const CONNECTION_WINDOW: u32 = 32 << 20;
+
+/// The framing of `direct.proto`.
+pub mod direct {
+    /// It differs from HTTP/2's preface in its first byte.
+    pub const PREFACE: &[u8] = b"gpubroker.v1\n";
+
+    /// A message after its length.
+    pub fn frame(message: &impl prost::Message) -> Vec<u8> {
+        let body = message.encode_to_vec();
+        [&(body.len() as u32).to_be_bytes()[..], &body].concat()
+    }
+}

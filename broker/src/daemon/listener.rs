@@ -1,70 +1,30 @@
-//! Accepting connections, with the kernel's word on who is calling, and a fair part of the broker's
-//! descriptors for each user.
+//! Accepting connections, with the kernel's or the allocation's word on who is calling.
 
-use std::{
-    collections::HashMap,
-    io,
-    pin::Pin,
-    sync::{Arc, Mutex, PoisonError},
-    task::{Context, Poll},
-    time::Duration,
-};
+use std::{io, sync::Arc, time::Duration};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::{
-    io::{AsyncRead, AsyncWrite, ReadBuf},
     net::{TcpListener, TcpStream, UnixListener},
     sync::{Semaphore, mpsc},
     task::JoinHandle,
 };
 use tokio_rustls::{TlsAcceptor, rustls::ServerConfig};
-use tokio_stream::wrappers::UnboundedReceiverStream;
-use tonic::transport::server::Connected;
 
-use crate::{
-    ledger::{Process, Uid},
-    processes,
-};
+use super::connection::{Census, Connection, Peer, Stream};
+use crate::{ledger::Uid, processes};
 
 /// For the store, searches and the drivers.
 const RESERVED_DESCRIPTORS: usize = 96;
-/// Connections past a user's limit that are kept just to be told so.
-const TURNED_AWAY: usize = 8;
 /// Strangers on the network can tie up no more descriptors than this, and not for long.
 const HANDSHAKES_AT_ONCE: usize = 32;
 const HANDSHAKE_WITHIN: Duration = Duration::from_secs(3);
 
-#[derive(Clone, Copy, Debug)]
-pub struct Peer {
-    pub uid: Uid,
-    /// `None` when it is outside the broker's pid namespace.
-    pub process: Option<Process>,
-    /// Set when its user has too many connections, to how many that is.
-    pub over_limit: Option<usize>,
-    /// It came over TCP with the allocation's certificate, which only the broker's user has.
-    pub is_remote: bool,
-}
-
 #[derive(Clone)]
 pub struct Acceptor {
-    connections: mpsc::UnboundedSender<io::Result<Connection>>,
+    connections: mpsc::UnboundedSender<Connection>,
     census: Census,
     budget: usize,
 }
-
-pub(super) struct Connection {
-    stream: Box<dyn Stream>,
-    peer: Peer,
-    census: Census,
-}
-
-trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
-
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
-
-/// Open connections by user.
-#[derive(Clone, Default)]
-struct Census(Arc<Mutex<HashMap<Uid, usize>>>);
 
 /// Returns how many descriptors there are for connections and pidfds.
 pub(super) fn raise_descriptor_limit() -> usize {
@@ -80,9 +40,9 @@ pub(super) fn into_async(listener: std::os::unix::net::UnixListener) -> io::Resu
 }
 
 impl Acceptor {
-    pub(super) fn new(budget: usize) -> (Self, UnboundedReceiverStream<io::Result<Connection>>) {
+    pub(super) fn new(budget: usize) -> (Self, mpsc::UnboundedReceiver<Connection>) {
         let (connections, accepted) = mpsc::unbounded_channel();
-        (Self { connections, census: Census::default(), budget }, accepted.into())
+        (Self { connections, census: Census::default(), budget }, accepted)
     }
 
     pub(super) fn accept_from(
@@ -133,18 +93,8 @@ impl Acceptor {
         });
     }
 
-    /// A user may take seven eighths of what the others leave, so some are always left.
-    fn admit(&self, stream: Box<dyn Stream>, mut peer: Peer) {
-        let mut open = self.census.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let total: usize = open.values().sum();
-        let own = open.entry(peer.uid).or_default();
-        let limit = self.budget.saturating_sub(total - *own) * 7 / 8;
-        if *own < limit + TURNED_AWAY {
-            *own += 1;
-            peer.over_limit = (*own > limit).then_some(limit);
-            drop(open);
-            self.connections.send(Ok(Connection { stream, peer, census: self.census.clone() })).ok();
-        }
+    fn admit(&self, stream: Box<dyn Stream>, peer: Peer) {
+        self.census.admit(stream, peer, self.budget).map(|connection| self.connections.send(connection));
     }
 }
 
@@ -166,51 +116,4 @@ async fn or_pause<T>(accepted: io::Result<T>) -> Option<T> {
         tokio::time::sleep(Duration::from_millis(100)).await;
     }
     accepted.ok()
-}
-
-impl Drop for Connection {
-    fn drop(&mut self) {
-        self.census
-            .0
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .entry(self.peer.uid)
-            .and_modify(|open| *open -= 1);
-    }
-}
-
-impl Connected for Connection {
-    type ConnectInfo = Peer;
-
-    fn connect_info(&self) -> Peer {
-        self.peer
-    }
-}
-
-impl AsyncRead for Connection {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        buffer: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_read(context, buffer)
-    }
-}
-
-impl AsyncWrite for Connection {
-    fn poll_write(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        bytes: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write(context, bytes)
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_flush(context)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(context)
-    }
 }

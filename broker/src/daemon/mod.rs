@@ -1,5 +1,6 @@
 //! The broker's process: becoming the only one, recovering, serving and exiting.
 
+mod connection;
 mod detach;
 mod error;
 mod files;
@@ -12,12 +13,13 @@ mod tracker;
 
 use std::{collections::BTreeSet, fs, os::unix::fs::MetadataExt, sync::Arc, time::Duration};
 
+pub use connection::Peer;
 pub use detach::{Report, detach};
 pub use error::ServeError;
 use files::Files;
 use gpubroker_client::{Location, Origin};
 use gpubroker_proto::v1::{broker_server::BrokerServer, sequencer_server::SequencerServer};
-pub use listener::{Acceptor, Peer};
+pub use listener::Acceptor;
 pub use owner::{Core, Gone, Owner};
 pub use settings::Settings;
 use singleton::{Claim, Role};
@@ -135,6 +137,8 @@ async fn run(
         files.state_dir.clone(),
         allocation_dir,
     );
+    let service = Arc::new(service);
+    let connections = connection::dispatch(connections, Arc::clone(&service));
     let (health_reporter, health) = tonic_health::server::health_reporter();
     health_reporter.set_serving::<BrokerServer<Service>>().await;
     let reflection = || {
@@ -148,7 +152,7 @@ async fn run(
         .max_concurrent_streams(Some(1 << 16))
         .initial_connection_window_size(Some(gpubroker_proto::CONNECTION_WINDOW))
         .http2_max_pending_accept_reset_streams(Some(1 << 16))
-        .add_service(BrokerServer::new(service).max_decoding_message_size(MAX_MESSAGE_BYTES))
+        .add_service(BrokerServer::from_arc(service).max_decoding_message_size(MAX_MESSAGE_BYTES))
         .add_service(SequencerServer::new(Sequencing::default()))
         .add_service(health)
         .add_service(reflection().build_v1()?)

@@ -13,7 +13,7 @@ const PROBE_UP_TO: u32 = 2048;
 /// No machine forks faster, so pids cannot come round in less than this for each.
 const FASTEST_FORK: Duration = Duration::from_micros(1);
 /// `/proc/stat` is slow on large machines, and an older count only errs on the safe side.
-const FORKS_KEEP_FOR: Duration = Duration::from_millis(50);
+const FORKS_KEEP_FOR: Duration = Duration::from_millis(500);
 
 static LAST_PID: LazyLock<Option<File>> = LazyLock::new(|| File::open("/proc/sys/kernel/ns_last_pid").ok());
 static PID_MAX: LazyLock<Option<u32>> =

@@ -3,6 +3,7 @@
 
 mod acquire;
 mod admin;
+pub mod direct;
 mod error;
 mod hooks;
 mod intake;
@@ -75,10 +76,11 @@ impl Service {
 /// The caller, as the kernel named it, and its message.
 fn open<T>(request: Request<T>) -> Result<(Peer, T), Rejection> {
     let peer = *request.extensions().get::<Peer>().ok_or(Rejection::Anonymous)?;
-    match peer.over_limit {
-        Some(limit) => Err(Rejection::TooManyConnections(limit)),
-        None => Ok((peer, request.into_inner())),
-    }
+    within_connection_limit(peer).map(|()| (peer, request.into_inner()))
+}
+
+fn within_connection_limit(peer: Peer) -> Result<(), Rejection> {
+    peer.over_limit.map_or(Ok(()), |limit| Err(Rejection::TooManyConnections(limit)))
 }
 
 fn is_admin(uid: Uid) -> bool {

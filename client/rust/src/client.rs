@@ -13,7 +13,7 @@ use tonic::{
 
 use crate::{
     ConnectError, Error, Lease, Location, Request,
-    connect::{Backoff, connect},
+    connect::{Backoff, connect_async},
 };
 
 /// The generated client, for [`Client::call`].
@@ -45,7 +45,7 @@ impl Client {
         let target = location.clone();
         let connector = tower::service_fn(move |_| {
             let target = target.clone();
-            async move { Ok::<_, ConnectError>(TokioIo::new(connect(target).await?)) }
+            async move { Ok::<_, ConnectError>(TokioIo::new(connect_async(target).await?)) }
         });
         Ok(Self::over(endpoint().connect_with_connector_lazy(connector), Some(location)))
     }
@@ -128,8 +128,7 @@ impl Client {
         request: &v1::AcquireRequest,
         mut on_wait: impl FnMut(&v1::Waiting),
     ) -> Result<(v1::Grant, Streaming<v1::AcquireUpdate>), Error> {
-        let timeout = request.options.as_ref().and_then(|options| Duration::try_from(options.timeout?).ok());
-        let patience = timeout.map(|timeout| timeout.saturating_add(SILENCE_ALLOWED));
+        let patience = patience(request);
         let mut backoff = Backoff::default();
         loop {
             let attempt = async {
@@ -151,6 +150,12 @@ impl Client {
             }
         }
     }
+}
+
+/// How long a request waits for the broker's next word.
+pub(crate) fn patience(request: &v1::AcquireRequest) -> Option<Duration> {
+    let timeout = Duration::try_from(request.options.as_ref()?.timeout?).ok()?;
+    Some(timeout.saturating_add(SILENCE_ALLOWED))
 }
 
 pub(crate) fn endpoint() -> Endpoint {

@@ -3,12 +3,11 @@
 use std::{
     env,
     io::{self, ErrorKind, Read},
+    os::unix::net::UnixStream,
     path::PathBuf,
     process::{Command, Stdio},
-    time::Duration,
+    time::{Duration, Instant},
 };
-
-use tokio::{net::UnixStream, time::Instant};
 
 use crate::{ConnectError, Location, Origin};
 
@@ -16,27 +15,40 @@ use crate::{ConnectError, Location, Origin};
 pub(crate) const RETRY_FOR: Duration = Duration::from_secs(10);
 
 /// A client starts only the private broker: beside any other, it would be a second ledger.
-pub(crate) async fn connect(location: Location) -> Result<UnixStream, ConnectError> {
+pub(crate) fn connect(location: &Location) -> Result<UnixStream, ConnectError> {
     let mut backoff = Backoff::default();
     loop {
         location.prepare()?;
-        let error = match UnixStream::connect(&location.socket).await {
+        let error = match UnixStream::connect(&location.socket) {
             Ok(stream) => return Ok(stream),
             Err(error) => error,
         };
         let is_absent = matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused);
-        let may_pass = is_absent || error.kind() == ErrorKind::WouldBlock;
-        if !may_pass || !backoff.wait().await {
-            return Err(no_broker(&location, &error));
+        if !is_absent || !backoff.wait_blocking() {
+            return Err(no_broker(location, &error));
         }
         if is_absent && matches!(location.origin, Origin::Private(_)) {
-            let target = location.clone();
-            tokio::task::spawn_blocking(move || start_private_broker(&target)).await.unwrap_or(Ok(()))?;
-            if let Ok(stream) = UnixStream::connect(&location.socket).await {
+            start_private_broker(location)?;
+            if let Ok(stream) = UnixStream::connect(&location.socket) {
                 return Ok(stream);
             }
         }
     }
+}
+
+/// It takes a thread only when the broker is not there at once.
+pub(crate) async fn connect_async(location: Location) -> Result<tokio::net::UnixStream, ConnectError> {
+    location.prepare()?;
+    if let Ok(stream) = tokio::net::UnixStream::connect(&location.socket).await {
+        return Ok(stream);
+    }
+    let target = location.clone();
+    let connected = tokio::task::spawn_blocking(move || connect(&target)).await;
+    let stream = connected.map_err(|error| no_broker(&location, &error.into()))??;
+    stream
+        .set_nonblocking(true)
+        .and_then(|()| tokio::net::UnixStream::from_std(stream))
+        .map_err(|error| no_broker(&location, &error))
 }
 
 fn no_broker(location: &Location, error: &io::Error) -> ConnectError {
@@ -86,13 +98,21 @@ pub(crate) struct Backoff {
 }
 
 impl Backoff {
-    /// False once the time is up. The first call does not pause.
+    /// False once the time is up.
     pub(crate) async fn wait(&mut self) -> bool {
+        let Some(pause) = self.next_pause() else { return false };
+        tokio::time::sleep(pause).await;
+        true
+    }
+
+    pub(crate) fn wait_blocking(&mut self) -> bool {
+        self.next_pause().map(std::thread::sleep).is_some()
+    }
+
+    /// The first is zero.
+    fn next_pause(&mut self) -> Option<Duration> {
         let deadline = *self.deadline.get_or_insert_with(|| Instant::now() + RETRY_FOR);
-        if !self.pause.is_zero() {
-            tokio::time::sleep(self.pause).await;
-        }
-        self.pause = (self.pause * 2).clamp(Duration::from_millis(2), Duration::from_millis(200));
-        Instant::now() < deadline
+        let longer = (self.pause * 2).clamp(Duration::from_millis(2), Duration::from_millis(200));
+        (Instant::now() < deadline).then(|| std::mem::replace(&mut self.pause, longer))
     }
 }

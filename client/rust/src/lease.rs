@@ -1,12 +1,12 @@
 //! A granted lease.
 
-use std::{os::unix::process::CommandExt, process::Command, time::Duration};
+use std::{process::Command, time::Duration};
 
 use gpubroker_proto::v1::{self, acquire_request::Holder};
 use tokio::task::JoinHandle;
 use tonic::Streaming;
 
-use crate::{Client, Error, Location, bind_to, cpus_of, mark_process, task::has_another_brokers_mark};
+use crate::{Client, Error, apply_grant};
 
 /// GPUs that are the caller's. However it is bound, it also lasts while tasks run that were
 /// started through [`Self::apply_to`].
@@ -50,25 +50,7 @@ impl Lease {
     /// Gives a task the lease's environment, its mark and its CPU binding. For a lease on another
     /// node it sets only the variables, for a launcher to carry there.
     pub fn apply_to<'a>(&self, task: &'a mut Command) -> &'a mut Command {
-        task.envs(self.client.location().into_iter().flat_map(Location::environment))
-            .envs(&self.grant.set_environment);
-        for name in &self.grant.unset_environment {
-            task.env_remove(name);
-        }
-        if self.client.location().is_none() {
-            return task;
-        }
-        let (mark, cpus) = (self.grant.mark, cpus_of(&self.grant));
-        // A simulation inside a real lease must not hide the task from the real broker.
-        let is_simulated = self.grant.simulated;
-        let prepare = move || {
-            if !(is_simulated && has_another_brokers_mark(mark)) {
-                mark_process(None, mark);
-            }
-            cpus.as_ref().map_or(Ok(()), bind_to)
-        };
-        // SAFETY: the closure makes only system calls, and neither allocates nor takes a lock.
-        unsafe { task.pre_exec(prepare) }
+        apply_grant(&self.grant, self.client.location(), task)
     }
 
     /// Restarts the clock of a lease that has a time to live, and returns how long it now has.

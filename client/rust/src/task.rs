@@ -1,12 +1,39 @@
-//! The parts of a grant that are not variables. These are safe between `fork` and `exec`.
+//! Putting a task in a seat.
 
-use std::io;
+use std::{io, os::unix::process::CommandExt, process::Command};
 
 use gpubroker_proto::v1;
 use rustix::{
     process::{Pid, Resource, Rlimit, getrlimit, prlimit},
     thread::{CpuSet, sched_setaffinity},
 };
+
+use crate::Location;
+
+/// See [`crate::Lease::apply_to`]. `location` is `None` for a grant on another node.
+pub fn apply_grant<'a>(
+    grant: &v1::Grant,
+    location: Option<&Location>,
+    task: &'a mut Command,
+) -> &'a mut Command {
+    task.envs(location.into_iter().flat_map(Location::environment)).envs(&grant.set_environment);
+    for name in &grant.unset_environment {
+        task.env_remove(name);
+    }
+    if location.is_none() {
+        return task;
+    }
+    let (mark, cpus, is_simulated) = (grant.mark, cpus_of(grant), grant.simulated);
+    let prepare = move || {
+        // A simulation inside a real lease must not hide the task from the real broker.
+        if !(is_simulated && has_another_brokers_mark(mark)) {
+            mark_process(None, mark);
+        }
+        cpus.as_ref().map_or(Ok(()), bind_to)
+    };
+    // SAFETY: the closure makes only system calls, and neither allocates nor takes a lock.
+    unsafe { task.pre_exec(prepare) }
+}
 
 /// Sets the soft `RLIMIT_LOCKS` by which the broker knows a seat's descendants. `None` is this
 /// process. If a hard limit is in the way, the mark in the environment still serves.
@@ -15,7 +42,7 @@ pub fn mark_process(pid: Option<Pid>, mark: u64) {
 }
 
 /// A mark's top 24 bits are `01` and the broker's tag.
-pub(crate) fn has_another_brokers_mark(mark: u64) -> bool {
+fn has_another_brokers_mark(mark: u64) -> bool {
     getrlimit(Resource::Locks)
         .current
         .is_some_and(|current| current >> 62 == 1 && current >> 40 != mark >> 40)

@@ -1,0 +1,81 @@
+//! One blocking request, for a process that is about to exec. It needs no runtime, and skips HTTP/2,
+//! whose set-up costs a new process more than the grant does.
+
+use std::{
+    io::{self, BufReader, ErrorKind, Read, Write},
+    os::unix::net::UnixStream,
+    time::Duration,
+};
+
+use gpubroker_proto::{
+    direct::{PREFACE, frame},
+    v1::{self, acquire_update::Update, direct_reply::Reply},
+};
+use prost::Message;
+use tonic::Status;
+
+use crate::{
+    Error, Location, Request,
+    client::patience,
+    connect::{Backoff, connect},
+};
+
+/// Waits for a seat that a process or a time to live holds, and rides out the broker's restarts.
+/// It can raise `SIGPIPE`, which Rust programs ignore.
+pub fn acquire_blocking(
+    location: &Location,
+    request: Request,
+    mut on_wait: impl FnMut(&v1::Waiting),
+) -> Result<v1::Grant, Error> {
+    // First, so that the broker wakes while the request is made, and its driver has made the device files.
+    let mut stream = connect(location)?;
+    let request = request.into_message(Some(location));
+    let (patience, bytes) = (patience(&request), [PREFACE, &frame(&request)].concat());
+    let mut backoff = Backoff::default();
+    loop {
+        let outcome = exchange(&stream, &bytes, patience, |waiting| {
+            backoff = Backoff::default();
+            on_wait(waiting);
+        });
+        let outcome = outcome.unwrap_or_else(|error| match (error.kind(), patience) {
+            (ErrorKind::WouldBlock, Some(patience)) => Err(Error::Silent(patience)),
+            _ => Err(Error::Interrupted(error.to_string())),
+        });
+        match outcome {
+            Err(Error::Interrupted(_)) if backoff.wait_blocking() => stream = connect(location)?,
+            outcome => return outcome,
+        }
+    }
+}
+
+fn exchange(
+    mut stream: &UnixStream,
+    request: &[u8],
+    patience: Option<Duration>,
+    mut on_wait: impl FnMut(&v1::Waiting),
+) -> io::Result<Result<v1::Grant, Error>> {
+    if patience.is_some() {
+        stream.set_read_timeout(patience)?;
+    }
+    // A broker that refuses to read all of it has still said why.
+    stream.write_all(request).ok();
+    let mut replies = BufReader::with_capacity(2048, stream);
+    loop {
+        let mut length = [0; 4];
+        replies.read_exact(&mut length)?;
+        let mut bytes = vec![0; u32::from_be_bytes(length).min(1 << 24) as usize];
+        replies.read_exact(&mut bytes)?;
+        match v1::DirectReply::decode(bytes.as_slice())?.reply {
+            Some(Reply::Update(v1::AcquireUpdate { update: Some(Update::Grant(grant)) })) => {
+                return Ok(Ok(grant));
+            }
+            Some(Reply::Update(v1::AcquireUpdate { update: Some(Update::Waiting(waiting)) })) => {
+                on_wait(&waiting)
+            }
+            Some(Reply::Error(error)) => {
+                return Ok(Err(Status::new(error.code.into(), error.message).into()));
+            }
+            _ => {}
+        }
+    }
+}
