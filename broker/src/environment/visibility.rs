@@ -27,6 +27,8 @@ pub struct Vision {
     openable: Vec<GpuIndex>,
     /// False when it can open an NVIDIA device that the broker cannot account for.
     knows_every_nvidia_file: bool,
+    /// True for a task that is yet to be started, and may be put in a narrower cgroup.
+    is_a_guess: bool,
 }
 
 /// The devices that a task's variables and device files leave it.
@@ -66,7 +68,12 @@ impl Vision {
         };
         let knows_every_nvidia_file =
             files.into_iter().flatten().filter(|file| file.starts_with("nvidia")).all(is_known);
-        Self { openable, knows_every_nvidia_file }
+        Self { openable, knows_every_nvidia_file, is_a_guess: false }
+    }
+
+    /// For a caller on another node, which cannot say what its task may open.
+    pub fn distrust(&mut self) {
+        self.is_a_guess = true;
     }
 
     /// `access(2)` does not see a fence, so the caller's own report leaves it out.
@@ -173,15 +180,18 @@ impl Vision {
         let mut ordinal = shown.iter().position(|device| *device == own[0]);
         match vendor {
             Vendor::Nvidia => {
-                let numbering_is_known =
-                    vision.knows_every_nvidia_file && !grant.node_has_faults && grant.fence.is_none();
+                let numbering_is_known = vision.knows_every_nvidia_file
+                    && !self.is_a_guess
+                    && !grant.node_has_faults
+                    && grant.fence.is_none();
                 nvidia::write(inventory, &numbering, numbering_is_known, &shown, original, &mut task.edits);
             }
             Vendor::Amd => {
                 // A card that the broker's own cgroup hides may be several GPUs to this task.
                 let is_hidden =
                     |gpu: &Gpu| gpu.vendor == vendor && matches!(gpu.access, GpuAccess::Unusable(_));
-                let numbering_is_known = !grant.node_has_faults && !inventory.gpus.iter().any(is_hidden);
+                let numbering_is_known =
+                    !self.is_a_guess && !grant.node_has_faults && !inventory.gpus.iter().any(is_hidden);
                 amd::write(inventory, &numbering, numbering_is_known, &shown, &mut task.edits);
             }
             Vendor::Intel => {

@@ -191,6 +191,9 @@ impl Draft<'_> {
         let options = message.options.clone().unwrap_or_default();
         let (mut ask, mut intent) =
             intake::understand(service, &options, caller.clone(), launcher, enclosing)?;
+        if peer.is_remote && service.source.simulate.is_none() {
+            intent.vision.distrust();
+        }
         // Such a task is no error to a hook, and still counts towards its launch.
         if message.from_hook && ask.reachable.is_disjoint(&service.node.pool) {
             (ask.amount, intent.amount) = (Amount::Whole(0), Amount::Whole(0));

@@ -98,3 +98,12 @@ fn there_is_no_tcp_port_unless_it_is_asked_for() {
     wait_for("the broker's end", || (!is_running(pid)).then_some(()));
     assert!(!has_tcp_socket(&host));
 }
+
+#[tokio::test]
+async fn a_remote_grant_names_real_gpus_by_uuid() {
+    let node = inventory("perlmutter");
+    let machine = Machine::new(&node, "--allocation shared --listen 127.0.0.1", |_, _| {});
+    let allocation = Allocation::open(machine.path("shared")).unwrap();
+    let lease = allocation.client(&allocation.nodes().unwrap()[0]).acquire(Request::gpus(1)).await.unwrap();
+    assert_eq!(lease.grant().set_environment.get("CUDA_VISIBLE_DEVICES"), node.gpus[0].uuid.as_ref());
+}

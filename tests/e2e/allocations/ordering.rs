@@ -113,7 +113,7 @@ fn the_slurm_recipe_starts_a_broker_that_steps_then_use() {
     host.write(
         "job",
         "export GPUBROKER_ALLOCATION=$PWD/gpubroker-$SLURM_JOB_ID
-         srun --overlap -n \"$SLURM_JOB_NUM_NODES\" --ntasks-per-node=1 gpubroker serve --allocation \"$GPUBROKER_ALLOCATION\" &
+         srun --overlap --kill-on-bad-exit=0 -n \"$SLURM_JOB_NUM_NODES\" --ntasks-per-node=1 gpubroker serve --allocation \"$GPUBROKER_ALLOCATION\" &
          gpubroker wait
          srun --overlap --ntasks-per-node=4 gpubroker-shim hold rank
          gpubroker stop --all-nodes

@@ -1,3 +1,4 @@
+from google.protobuf import duration_pb2 as _duration_pb2
 from gpubroker.v1 import status_pb2 as _status_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf import descriptor as _descriptor
@@ -21,16 +22,18 @@ class PartNews(_message.Message):
     def __init__(self, part: _Optional[int] = ..., gathered: _Optional[_Union[PartGathered, _Mapping]] = ..., fits: bool = ..., failed: _Optional[str] = ..., goes_alone: bool = ...) -> None: ...
 
 class PartGathered(_message.Message):
-    __slots__ = ("launch", "local_size", "world_size", "waits")
+    __slots__ = ("launch", "local_size", "world_size", "waits", "age")
     LAUNCH_FIELD_NUMBER: _ClassVar[int]
     LOCAL_SIZE_FIELD_NUMBER: _ClassVar[int]
     WORLD_SIZE_FIELD_NUMBER: _ClassVar[int]
     WAITS_FIELD_NUMBER: _ClassVar[int]
+    AGE_FIELD_NUMBER: _ClassVar[int]
     launch: str
     local_size: int
     world_size: int
     waits: bool
-    def __init__(self, launch: _Optional[str] = ..., local_size: _Optional[int] = ..., world_size: _Optional[int] = ..., waits: bool = ...) -> None: ...
+    age: _duration_pb2.Duration
+    def __init__(self, launch: _Optional[str] = ..., local_size: _Optional[int] = ..., world_size: _Optional[int] = ..., waits: bool = ..., age: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ...) -> None: ...
 
 class PartDecision(_message.Message):
     __slots__ = ("part", "turn", "go", "abort", "go_alone")

@@ -150,16 +150,18 @@ class DeviceFiles(_message.Message):
     def __init__(self, openable: _Optional[_Iterable[str]] = ..., under_sysfs_root: bool = ...) -> None: ...
 
 class Launch(_message.Message):
-    __slots__ = ("claims", "ranks", "rank_variable", "failure")
+    __slots__ = ("claims", "ranks", "rank_variable", "failure", "world_size")
     CLAIMS_FIELD_NUMBER: _ClassVar[int]
     RANKS_FIELD_NUMBER: _ClassVar[int]
     RANK_VARIABLE_FIELD_NUMBER: _ClassVar[int]
     FAILURE_FIELD_NUMBER: _ClassVar[int]
+    WORLD_SIZE_FIELD_NUMBER: _ClassVar[int]
     claims: _containers.RepeatedCompositeFieldContainer[LauncherClaim]
     ranks: int
     rank_variable: RankVariable
     failure: str
-    def __init__(self, claims: _Optional[_Iterable[_Union[LauncherClaim, _Mapping]]] = ..., ranks: _Optional[int] = ..., rank_variable: _Optional[_Union[RankVariable, _Mapping]] = ..., failure: _Optional[str] = ...) -> None: ...
+    world_size: int
+    def __init__(self, claims: _Optional[_Iterable[_Union[LauncherClaim, _Mapping]]] = ..., ranks: _Optional[int] = ..., rank_variable: _Optional[_Union[RankVariable, _Mapping]] = ..., failure: _Optional[str] = ..., world_size: _Optional[int] = ...) -> None: ...
 
 class RankVariable(_message.Message):
     __slots__ = ("name", "value")
@@ -170,7 +172,7 @@ class RankVariable(_message.Message):
     def __init__(self, name: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
 
 class LauncherClaim(_message.Message):
-    __slots__ = ("launcher", "local_rank", "local_size", "world_size", "id", "offers_pmi", "problem")
+    __slots__ = ("launcher", "local_rank", "local_size", "world_size", "id", "offers_pmi", "problem", "global_rank")
     LAUNCHER_FIELD_NUMBER: _ClassVar[int]
     LOCAL_RANK_FIELD_NUMBER: _ClassVar[int]
     LOCAL_SIZE_FIELD_NUMBER: _ClassVar[int]
@@ -178,6 +180,7 @@ class LauncherClaim(_message.Message):
     ID_FIELD_NUMBER: _ClassVar[int]
     OFFERS_PMI_FIELD_NUMBER: _ClassVar[int]
     PROBLEM_FIELD_NUMBER: _ClassVar[int]
+    GLOBAL_RANK_FIELD_NUMBER: _ClassVar[int]
     launcher: Launcher
     local_rank: RankVariable
     local_size: int
@@ -185,4 +188,5 @@ class LauncherClaim(_message.Message):
     id: str
     offers_pmi: bool
     problem: str
-    def __init__(self, launcher: _Optional[_Union[Launcher, str]] = ..., local_rank: _Optional[_Union[RankVariable, _Mapping]] = ..., local_size: _Optional[int] = ..., world_size: _Optional[int] = ..., id: _Optional[str] = ..., offers_pmi: bool = ..., problem: _Optional[str] = ...) -> None: ...
+    global_rank: int
+    def __init__(self, launcher: _Optional[_Union[Launcher, str]] = ..., local_rank: _Optional[_Union[RankVariable, _Mapping]] = ..., local_size: _Optional[int] = ..., world_size: _Optional[int] = ..., id: _Optional[str] = ..., offers_pmi: bool = ..., problem: _Optional[str] = ..., global_rank: _Optional[int] = ...) -> None: ...
