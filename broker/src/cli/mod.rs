@@ -42,8 +42,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Wait for GPUs, then run a standalone command on them
-    #[command(after_help = options::EXIT_CODES)]
+    #[command(about = run::ABOUT, after_help = options::EXIT_CODES)]
     Run(run::Args),
     /// Show who holds each GPU, who waits and why
     Status(status::Args),
@@ -74,10 +73,33 @@ enum Command {
     Generate(manuals::Command),
 }
 
+// A task farm starts `run` thousands of times, and need not build every other command's parser.
+#[derive(Parser)]
+#[command(name = "gpubroker")]
+struct RunOnly {
+    #[command(subcommand)]
+    command: JustRun,
+    #[command(flatten)]
+    broker: BrokerArgs,
+}
+
+#[derive(Subcommand)]
+enum JustRun {
+    #[command(about = run::ABOUT, after_help = options::EXIT_CODES)]
+    Run(run::Args),
+}
+
 /// Returns the exit code.
 pub fn main() -> u8 {
     let sigpipe = SigpipeGuard::ignore();
-    let code = match options::parse::<Cli>() {
+    let parsed = match std::env::args_os().nth(1).is_some_and(|word| word == "run") {
+        true => options::parse().map(|RunOnly { command: JustRun::Run(args), broker }| Cli {
+            command: Command::Run(args),
+            broker,
+        }),
+        false => options::parse(),
+    };
+    let code = match parsed {
         Ok(cli) => dispatch(cli.command, cli.broker.location(), sigpipe).map_or_else(report, |()| 0),
         Err(code) => code,
     };

@@ -9,6 +9,8 @@ use gpubroker_launcher_shim::{
 
 use super::CliError;
 
+pub(super) const ABOUT: &str = "Wait for GPUs, then run a standalone command on them";
+
 #[derive(clap::Args)]
 pub(super) struct Args {
     #[command(flatten)]

@@ -11,7 +11,10 @@ use procfs::{
     process::{LimitValue, Limits, StatFlags},
 };
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::{
+    buffer::spare_capacity,
+    process::{Resource, Rlimit, getrlimit, setrlimit},
+};
 
 use crate::{
     environment,
@@ -64,10 +67,11 @@ fn environment_of(pid: u32) -> Option<Vec<u8>> {
     for _ in 0..1000 {
         let mut file = File::open(format!("/proc/{pid}/environ")).ok()?;
         // One large read, since an exec between two would cut the result short.
-        let mut bytes = vec![0; 32 << 10];
-        let length = file.read(&mut bytes).ok()?;
-        bytes.truncate(length);
-        if length > 0 {
+        let mut bytes = Vec::with_capacity(32 << 10);
+        let length = rustix::io::read(&file, spare_capacity(&mut bytes)).ok()?;
+        if length > 0 && length < bytes.capacity() {
+            return Some(bytes);
+        } else if length > 0 {
             return file.read_to_end(&mut bytes).ok().and(Some(bytes));
         }
         let stat = super::stat(pid)?;

@@ -163,7 +163,7 @@ fn a_task_keeps_its_lease_under(capabilities: &str, proc_options: &str) -> bool 
     let _gate = sandbox.gate("task");
     let engine = format!(
         "set -e; sleep 600 & engine=$!
-         eval \"$(gpubroker acquire {SYSFS_ROOT} --pid $engine)\"
+         eval \"$(gpubroker acquire {SYSFS_ROOT} --pid $engine | grep -v ^ulimit)\"
          setsid --fork hold task; until test -s seats/task/*; do sleep 0.01; done; kill $engine"
     );
     sandbox.run_as(ALICE, &engine).ok();

@@ -115,7 +115,9 @@ fn a_store_that_was_cut_short_double_books_nothing() {
             let used = bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
             fs::write(file, &bytes[..used * eighths / 8]).unwrap();
         };
-        none_of_the_running_jobs_gpus_is_granted_after(|state| cut(&state.join("ledger/db")), eighths > 0);
+        for file in ["ledger/db", "ledger/journal"] {
+            none_of_the_running_jobs_gpus_is_granted_after(|state| cut(&state.join(file)), true);
+        }
         none_of_the_running_jobs_gpus_is_granted_after(|state| for_each_file(state, &cut), eighths > 0);
     }
 }

@@ -117,3 +117,22 @@ fn bad_settings_for_serve_leave_the_running_broker_alone() {
     assert_eq!(host.run("cat file").ok(), "data");
     assert_eq!(host.status().broker_pid, pid);
 }
+
+#[test]
+fn a_client_that_speaks_neither_protocol_harms_nobody() {
+    use std::io::{Read, Write};
+    let host = Host::simulating("p4d");
+    let pid = host.status().broker_pid;
+    for (bytes, words) in [
+        (&b"garbage, and more of it"[..], "neither gRPC nor"),
+        (b"gpubroker.v1\n\0\0\0\x02\xff\xff", "neither gRPC nor"),
+        (b"gpubroker.v1\n\xff\xff\xff\xff", "the limit is 1048576"),
+    ] {
+        let mut stream = std::os::unix::net::UnixStream::connect(host.socket()).unwrap();
+        stream.write_all(bytes).unwrap();
+        let mut answer = Vec::new();
+        stream.read_to_end(&mut answer).unwrap();
+        assert!(String::from_utf8_lossy(&answer).contains(words));
+    }
+    assert_eq!(host.status().broker_pid, pid);
+}
