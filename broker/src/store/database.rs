@@ -52,6 +52,8 @@ impl Database {
         for (key, value) in batch {
             match value {
                 Some(value) => rows.insert(key.as_str(), value),
+                // Most leases come and go between two checkpoints, and need leave no trace.
+                None if !self.sled.contains_key(&key)? => {}
                 None => rows.remove(key.as_str()),
             }
         }

@@ -7,6 +7,7 @@ mod ballast;
 mod database;
 mod files;
 mod history;
+mod history_line;
 mod journal;
 #[cfg(test)]
 pub mod memory;
