@@ -100,3 +100,21 @@ pub(super) fn set_aside(dir: &Path, cause: &str) -> Result<(), StoreError> {
     tracing::warn!(cause, kept = %kept.display(), "the store is damaged, and is set aside");
     fs::rename(dir.join(FOLDER), kept).map_err(in_dir(dir))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// As many as ten million leases make.
+    #[test]
+    fn checkpoints_reuse_the_files_space() {
+        let dir = tempfile::tempdir_in("/dev/shm").unwrap();
+        let (database, _) = Database::open(dir.path()).unwrap();
+        for generation in 0..25_000 {
+            let header = format!("{generation:150}").into_bytes();
+            database.write(Batch::from([("header".to_owned(), Some(header))])).unwrap();
+        }
+        let size = fs::metadata(dir.path().join(FOLDER).join("db")).unwrap().len();
+        assert!(size <= 16 * SEGMENT_BYTES as u64, "{size} bytes");
+    }
+}
