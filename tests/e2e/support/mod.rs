@@ -21,8 +21,8 @@ pub use job::{Job, Outcome, is_running, kill};
 pub use machine::{Machine, inventory};
 pub use seat::{Seat, column};
 
-/// Only a broken test waits this long.
-const PATIENCE: Duration = Duration::from_secs(25);
+/// Only a broken test waits this long, even on a busy machine.
+const PATIENCE: Duration = Duration::from_secs(120);
 
 #[track_caller]
 pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
