@@ -1,5 +1,7 @@
 //! Small pieces of wording that messages and tables share.
 
+use std::fmt::{Display, Write};
+
 /// Ascending numbers as a list of ranges, such as `0-3,6`.
 pub fn ranges(numbers: impl IntoIterator<Item = u32>) -> String {
     let numbers: Vec<u32> = numbers.into_iter().collect();
@@ -10,9 +12,12 @@ pub fn ranges(numbers: impl IntoIterator<Item = u32>) -> String {
     }))
 }
 
-pub fn comma_list(items: impl IntoIterator<Item = impl ToString>) -> String {
-    let items: Vec<String> = items.into_iter().map(|item| item.to_string()).collect();
-    items.join(",")
+pub fn comma_list(items: impl IntoIterator<Item = impl Display>) -> String {
+    let mut list = String::new();
+    for (index, item) in items.into_iter().enumerate() {
+        write!(list, "{}{item}", if index > 0 { "," } else { "" }).ok();
+    }
+    list
 }
 
 /// A number with its noun, such as `1 GPU` or `3 GPUs`.

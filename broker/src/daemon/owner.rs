@@ -46,6 +46,8 @@ pub struct Core {
     pub(super) tracker: Tracker,
     store: Store,
     history: History,
+    /// Ended leases that the history lacks as yet.
+    unrecorded: Vec<v1::Lease>,
     monitor: Monitor,
     calls: HashMap<CallId, mpsc::Sender<Reply>>,
     sequencer: Option<mpsc::UnboundedSender<(PartId, News)>>,
@@ -85,6 +87,7 @@ impl Owner {
             events: broadcast::channel(EVENT_BACKLOG).0,
             store,
             history,
+            unrecorded: Vec::new(),
             calls: HashMap::new(),
             sequencer: None,
             questions: Vec::new(),
@@ -103,12 +106,11 @@ impl Owner {
         &self,
         job: impl FnOnce(&mut Core, Moment) -> T + Send + 'static,
     ) -> Result<T, Gone> {
-        let (answer, answered) = oneshot::channel();
-        self.tell(move |core, now| {
+        self.ask_then_until(move |core, now| {
             let mut outcome = Some(job(core, now));
-            core.answer_when(answer, move |_, _| outcome.take());
-        });
-        answered.await.map_err(|_| Gone)
+            move |_, _| outcome.take()
+        })
+        .await
     }
 
     /// Asks after each step of the ledger, until there is an answer.
@@ -116,8 +118,22 @@ impl Owner {
         &self,
         question: impl FnMut(&mut Core, Moment) -> Option<T> + Send + 'static,
     ) -> Result<T, Gone> {
+        self.ask_then_until(move |_, _| question).await
+    }
+
+    /// Runs a job, which returns the question for [`Self::until`].
+    pub async fn ask_then_until<
+        T: Send + 'static,
+        Q: FnMut(&mut Core, Moment) -> Option<T> + Send + 'static,
+    >(
+        &self,
+        job: impl FnOnce(&mut Core, Moment) -> Q + Send + 'static,
+    ) -> Result<T, Gone> {
         let (answer, answered) = oneshot::channel();
-        self.tell(move |core, _| core.answer_when(answer, question));
+        self.tell(move |core, now| {
+            let question = job(core, now);
+            core.answer_when(answer, question);
+        });
         answered.await.map_err(|_| Gone)
     }
 }
@@ -179,6 +195,11 @@ impl Core {
             }
             jobs.drain(..).for_each(|job: Job| job(&mut self, now));
             self.step(now);
+            if !self.unrecorded.is_empty() {
+                // The answers go first.
+                tokio::task::yield_now().await;
+                self.record_history();
+            }
             if let Some(ending) = self.ending.take() {
                 return ending;
             }
@@ -265,6 +286,14 @@ impl Core {
         }
     }
 
+    fn record_history(&mut self) {
+        for lease in self.unrecorded.drain(..) {
+            if let Err(error) = self.history.append(&lease) {
+                tracing::debug!(%error, "cannot write the history");
+            }
+        }
+    }
+
     fn publish(&mut self, now: Moment, event: &Event) {
         match event {
             Event::Granted(id) => {
@@ -277,9 +306,7 @@ impl Core {
             Event::Ended(lease) => {
                 self.tracker.set_cursor(lease.seats.iter().map(|seat| seat.mark), None);
                 tracing::info!(lease = %lease.id, held = ?now.since(lease.granted_at), "ended");
-                if let Err(error) = self.history.append(&view::lease::ended(&self.ledger, lease, now)) {
-                    tracing::debug!(%error, "cannot write the history");
-                }
+                self.unrecorded.push(view::lease::ended(&self.ledger, lease, now));
             }
             Event::GpuChanged(gpu) => {
                 let status = view::status::gpu(&self.ledger, now, *gpu);

@@ -151,8 +151,9 @@ fn wish(
 
 /// Trims the largest shares until every seat of the launch can have cores of its own.
 fn shrink_to_fit(wishes: &mut [Wish], load: &[u32]) {
-    let usable: BTreeSet<usize> = wishes.iter().flat_map(|wish| &wish.preference).copied().collect();
-    let unused = usable.into_iter().filter(|&core| load[core] == 0).count();
+    let mut is_unused = vec![false; load.len()];
+    wishes.iter().flat_map(|wish| &wish.preference).for_each(|&core| is_unused[core] = load[core] == 0);
+    let unused = is_unused.into_iter().filter(|&is_unused| is_unused).count();
     // With no core unused, sharing fewer cores would gain nothing.
     if unused == 0 {
         return;

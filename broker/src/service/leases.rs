@@ -7,7 +7,7 @@ use gpubroker_proto::v1::{self, release_request::Target};
 use super::{Service, error::Rejection, intake, is_admin};
 use crate::{
     daemon::Peer,
-    ledger::{Actor, Lease, LeaseId, Life, Process, Refusal, RequestKey},
+    ledger::{Actor, Lease, LeaseId, Ledger, Life, Moment, Process, Refusal, RequestKey},
     processes,
     store::History,
     view,
@@ -51,39 +51,45 @@ pub(super) async fn release(
     peer: Peer,
     message: v1::ReleaseRequest,
 ) -> Result<v1::ReleaseResponse, Rejection> {
-    let force = message.force;
-    let released = match message.target {
-        Some(Target::LeaseId(text)) => {
-            let id = lease_id(&text)?;
-            service
-                .owner
-                .ask(move |core, now| {
-                    core.ledger.release(now, &actor(peer, core.ledger.lease(id)), id, force)
-                })
-                .await??;
-            Some(id)
+    let target = message
+        .target
+        .ok_or(Rejection::BadField { field: "a release", rule: "needs a lease id or a request key" })?;
+    // As one job, its answer leaves in the same write as the end of the lease's stream.
+    let remaining = service.owner.ask_then_until(move |core, now| {
+        let released = let_go(&mut core.ledger, now, peer, target, message.force);
+        move |core, _| match &released {
+            Ok(id) => remaining_processes(id.and_then(|id| core.ledger.lease(id))).map(Ok),
+            Err(refusal) => Some(Err(refusal.clone())),
         }
-        Some(Target::RequestKey(text)) => {
-            let key = RequestKey { uid: peer.uid, text: text.into() };
-            service
-                .owner
-                .ask(move |core, now| core.ledger.release_request(now, &actor(peer, None), &key, force))
-                .await?
-        }
-        None => {
-            return Err(Rejection::BadField {
-                field: "a release",
-                rule: "needs a lease id or a request key",
-            });
-        }
-    };
-    let remaining = service.owner.until(move |core, _| {
-        let seats =
-            || released.and_then(|id| core.ledger.lease(id)).into_iter().flat_map(|lease| &lease.seats);
-        let is_known = !seats().any(|seat| matches!(seat.life, Life::Searching(_)));
-        is_known.then(|| seats().flat_map(|seat| view::lease::named(seat.processes())).collect())
     });
-    Ok(v1::ReleaseResponse { remaining: remaining.await? })
+    Ok(v1::ReleaseResponse { remaining: remaining.await?? })
+}
+
+/// Returns the lease, unless the request had none yet.
+fn let_go(
+    ledger: &mut Ledger,
+    now: Moment,
+    peer: Peer,
+    target: Target,
+    force: bool,
+) -> Result<Option<LeaseId>, Refusal> {
+    match target {
+        Target::LeaseId(text) => {
+            let id = lease_id(&text)?;
+            ledger.release(now, &actor(peer, ledger.lease(id)), id, force).map(|()| Some(id))
+        }
+        Target::RequestKey(text) => {
+            let key = RequestKey { uid: peer.uid, text: text.into() };
+            Ok(ledger.release_request(now, &actor(peer, None), &key, force))
+        }
+    }
+}
+
+/// `None` while they are being looked for.
+fn remaining_processes(lease: Option<&Lease>) -> Option<Vec<v1::Process>> {
+    let seats = || lease.into_iter().flat_map(|lease| &lease.seats);
+    let is_known = !seats().any(|seat| matches!(seat.life, Life::Searching(_)));
+    is_known.then(|| seats().flat_map(|seat| view::lease::named(seat.processes())).collect())
 }
 
 pub(super) async fn list(service: &Service) -> Result<v1::ListLeasesResponse, Rejection> {
