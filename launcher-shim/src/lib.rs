@@ -44,8 +44,8 @@ pub fn main() -> u8 {
     if let Some(code) = hooks::run_if_asked(sigpipe) {
         return code;
     }
-    let parsed = match options::bare_command() {
-        Some(words) => Ok((words, SeatArgs::default(), LaunchArgs::default(), Location::find())),
+    let parsed = match options::bare_command(std::env::args_os().skip(1)) {
+        Some(command) => Ok((command.words, SeatArgs::default(), LaunchArgs::default(), Location::find())),
         None => options::parse()
             .map(|args: ShimArgs| (args.command.words, args.seat, args.launch, args.broker.location())),
     };

@@ -125,18 +125,18 @@ enum Nic {
     Report,
 }
 
-/// The command's words, if no flag and no variable sets an option. Most ranks can then skip the
+/// The words as a command, if no flag and no variable sets an option. Most ranks can then skip the
 /// parser, which is a twentieth of their cost.
-pub(crate) fn bare_command() -> Option<Vec<OsString>> {
+pub fn bare_command(words: impl Iterator<Item = OsString>) -> Option<CommandArgs> {
     const NO_OPTIONS: [&str; 5] = ["LEASE", "PRIVATE_DIR", "SIMULATE", "SOCKET", "SYSFS_ROOT"];
     let is_option = |name: &str| {
         name.strip_prefix("GPUBROKER_")
             .is_some_and(|rest| !NO_OPTIONS.iter().any(|other| rest.starts_with(other)))
     };
-    let words: Vec<OsString> = env::args_os().skip(1).collect();
+    let words: Vec<OsString> = words.collect();
     let is_bare = !words.first()?.as_encoded_bytes().starts_with(b"-")
         && !env::vars_os().any(|(name, _)| name.to_str().is_some_and(is_option));
-    is_bare.then_some(words)
+    is_bare.then_some(CommandArgs { words })
 }
 
 /// Parses this process's arguments. The error is the exit code, after help or a complaint.

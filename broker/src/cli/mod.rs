@@ -92,15 +92,8 @@ enum JustRun {
 /// Returns the exit code.
 pub fn main() -> u8 {
     let sigpipe = SigpipeGuard::ignore();
-    let parsed = match std::env::args_os().nth(1).is_some_and(|word| word == "run") {
-        true => options::parse().map(|RunOnly { command: JustRun::Run(args), broker }| Cli {
-            command: Command::Run(args),
-            broker,
-        }),
-        false => options::parse(),
-    };
-    let code = match parsed {
-        Ok(cli) => dispatch(cli.command, cli.broker.location(), sigpipe).map_or_else(report, |()| 0),
+    let code = match parse() {
+        Ok((command, location)) => dispatch(command, location, sigpipe).map_or_else(report, |()| 0),
         Err(code) => code,
     };
     if code != 0 {
@@ -108,6 +101,19 @@ pub fn main() -> u8 {
     }
     io::stdout().flush().ok();
     code
+}
+
+/// The error is the exit code, after help or a complaint.
+fn parse() -> Result<(Command, Location), u8> {
+    let mut words = std::env::args_os().skip(1);
+    if words.next().is_none_or(|word| word != "run") {
+        return options::parse().map(|cli: Cli| (cli.command, cli.broker.location()));
+    }
+    match options::bare_command(words) {
+        Some(command) => Ok((Command::Run(command.into()), Location::find())),
+        None => options::parse()
+            .map(|RunOnly { command: JustRun::Run(args), broker }| (Command::Run(args), broker.location())),
+    }
 }
 
 fn dispatch(command: Command, location: Location, sigpipe: SigpipeGuard) -> Result<(), CliError> {

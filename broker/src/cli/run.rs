@@ -23,6 +23,12 @@ pub(super) struct Args {
     seat: SeatArgs,
 }
 
+impl From<CommandArgs> for Args {
+    fn from(command: CommandArgs) -> Self {
+        Self { command, fence: false, seat: SeatArgs::default() }
+    }
+}
+
 pub(super) fn run(args: Args, location: Location, sigpipe: SigpipeGuard) -> Result<(), CliError> {
     let task = Task::find(args.command.words, false)?;
     let mut request = args.seat.request()?;

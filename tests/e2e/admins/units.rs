@@ -1,7 +1,7 @@
 //! The systemd units. No systemd runs here: its tools check them, and each service is started with
 //! the socket, user, capabilities and command line that its files name.
 
-use std::{collections::BTreeSet, fs, os::unix::net::UnixDatagram, time::Duration};
+use std::{collections::BTreeSet, fs, os::unix::net::UnixDatagram};
 
 use super::sandbox::{ALICE, BOB, ROOT, Sandbox};
 use crate::support::*;
@@ -73,7 +73,7 @@ fn system_service(sandbox: &Sandbox, capabilities: &str, tracer: &str) -> Job {
 
 fn notifications(sandbox: &Sandbox) -> impl Fn() -> String + use<> {
     let socket = UnixDatagram::bind(sandbox.path("notify")).unwrap();
-    socket.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+    socket.set_read_timeout(Some(PATIENCE)).unwrap();
     sandbox.run("chmod 666 notify").ok();
     move || {
         let mut bytes = [0; 256];

@@ -130,7 +130,7 @@ fn without_a_sequencer_crossed_launches_end_after_a_minute_with_the_cause() {
         cluster.node_when(node, "a broker", |_| true);
     }
     let gates = ["node1-late", "node2-late"].map(|tag| cluster.gate(tag));
-    let mut launches = ["node1", "node2"].map(|late| {
+    let launches = ["node1", "node2"].map(|late| {
         let rank = format!(
             "sh -c '[ $(hostname) != {late} ] || hold {late}-late; exec gpubroker-shim occupy ./barrier'"
         );
@@ -140,12 +140,6 @@ fn without_a_sequencer_crossed_launches_end_after_a_minute_with_the_cause() {
         cluster.node_when(node, "one part granted", |status| status.leases.len() == 1);
     }
     drop(gates);
-    let start = std::time::Instant::now();
-    // The wait is longer than the tests' usual patience.
-    while launches.iter_mut().all(|launch| !launch.has_ended()) {
-        assert!(start.elapsed().as_secs() < 120, "the launches hang");
-        std::thread::sleep(std::time::Duration::from_millis(100));
-    }
     let outcomes = launches.map(Job::finish);
     assert!(
         outcomes.iter().any(|outcome| outcome.stderr.contains("both launches span nodes")),

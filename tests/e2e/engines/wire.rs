@@ -6,7 +6,7 @@ use gpubroker_client::{Client, Lease, Request, Stub};
 use gpubroker_proto::v1::{
     self, acquire_request::Holder, acquire_update::Update, options::Amount, release_request::Target,
 };
-use tokio::runtime::Runtime;
+use tokio::{runtime::Handle, sync::oneshot};
 use tonic::{Status, Streaming};
 
 use crate::support::*;
@@ -14,7 +14,8 @@ use crate::support::*;
 /// A simulated node with four GPUs. Its connections make progress while the test blocks.
 pub struct Engine {
     pub client: Client,
-    pub runtime: Runtime,
+    pub runtime: Handle,
+    _keeps_the_runtime: oneshot::Sender<()>,
     pub host: Host,
 }
 
@@ -23,9 +24,11 @@ pub type Updates = Streaming<v1::AcquireUpdate>;
 impl Engine {
     pub fn new() -> Self {
         let host = Host::simulating("perlmutter");
-        let runtime =
-            tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
-        Self { client: runtime.block_on(async { host.client() }), runtime, host }
+        // Tokio's multi-threaded runtime would become a feature of the binaries under test too.
+        let driver = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let (runtime, (_keeps_the_runtime, dropped)) = (driver.handle().clone(), oneshot::channel());
+        std::thread::spawn(move || driver.block_on(dropped));
+        Self { client: runtime.block_on(async { host.client() }), runtime, _keeps_the_runtime, host }
     }
 
     #[track_caller]
@@ -106,7 +109,6 @@ impl Engine {
     }
 }
 
-pub const PATIENCE: Duration = Duration::from_secs(60);
 pub const STREAM: Holder = Holder::Stream(true);
 pub const HOUR: Duration = Duration::from_secs(3600);
 

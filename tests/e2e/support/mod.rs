@@ -11,7 +11,9 @@ pub mod sysfs_tree;
 
 use std::{
     env,
+    ffi::OsStr,
     path::{Path, PathBuf},
+    process::Command,
     thread,
     time::{Duration, Instant},
 };
@@ -22,7 +24,7 @@ pub use machine::{Machine, inventory};
 pub use seat::{Seat, column};
 
 /// Only a broken test waits this long, even on a busy machine.
-const PATIENCE: Duration = Duration::from_secs(120);
+pub const PATIENCE: Duration = Duration::from_secs(120);
 
 #[track_caller]
 pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
@@ -40,6 +42,17 @@ pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
 
 pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))
+}
+
+/// A command that runs Cargo. With what Cargo tells a test about its package, `ring` would be built again.
+pub fn builder(program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(program);
+    let names = env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+    let prefixes = ["CARGO_MANIFEST_", "CARGO_PKG_", "OUT_DIR"];
+    for name in names.filter(|name| prefixes.iter().any(|prefix| name.starts_with(prefix))) {
+        command.env_remove(name);
+    }
+    command
 }
 
 /// Where `scripts/test` installed what does not come from the system's packages.
