@@ -29,7 +29,7 @@ fn sandbox_with(ending: &str, visible: &[&Path]) -> Sandbox {
     static DIST: LazyLock<PathBuf> = LazyLock::new(|| {
         let dist = scratch("dist");
         fs::remove_dir_all(&dist).ok();
-        build(Command::new(repository().join("scripts/package")).arg("dev").arg(&dist));
+        build(builder(repository().join("scripts/package")).arg("dev").arg(&dist));
         dist
     });
     let copy = format!("cp '{}'/*{ending} .", DIST.display());
@@ -134,8 +134,14 @@ fn the_wheel_needs_neither_root_nor_rust() {
 #[cfg_attr(not(all(have_tools, have_root)), ignore = "needs Open MPI and root")]
 fn cargo_installs_both_binaries_from_git() {
     let (url, root) = (format!("file://{}", repository().display()), scratch("installed"));
-    let mut install = Command::new(env!("CARGO"));
-    build(install.args(["install", "--locked", "--debug", "--force", "--git", &url, "--root"]).arg(&root));
+    let mut install = builder(env!("CARGO"));
+    install.args(["install", "--locked", "--debug", "--force", "--git", &url, "--root"]).arg(&root);
+    // Cargo would take the clone's crates for the checkout's, and reuse either for the other. With a
+    // setting of their own they stay apart, and share only the dependencies.
+    for setting in ["profile.dev.overflow-checks=false", r#"profile.dev.package."*".overflow-checks=true"#] {
+        install.args(["--config", setting]);
+    }
+    build(&mut install);
     let sandbox = Sandbox::new(&[]);
     sandbox.run(&format!("cp -r '{}/bin' cargo-bin", root.display())).ok();
     two_launches_share_a_p4d(&sandbox, "$PWD/cargo-bin");

@@ -1,6 +1,6 @@
 //! The examples, under the real tools.
 
-use std::{collections::BTreeSet, fs, process::Command};
+use std::{collections::BTreeSet, fs};
 
 use crate::support::*;
 
@@ -65,7 +65,7 @@ fn parallel_ctest_queues_the_tests_that_do_not_fit() {
 #[test]
 fn the_rust_example_farms_out_tasks_that_keep_their_gpus_if_it_is_killed() {
     // With the packages of a plain `cargo test`, so that what that has built is used again.
-    let build = Command::new(env!("CARGO"))
+    let build = builder(env!("CARGO"))
         .args(["build", "--offline", "--example", "task_farm", "--message-format=json"])
         .current_dir(repository())
         .output()
