@@ -159,7 +159,8 @@ impl Cluster {
                 self.wake_ups.remove(&(now, node));
                 self.on_node(node, |_| {});
             }
-            Happening::LinkBreaks(node) if let Some(link) = self.links[node].take() => {
+            Happening::LinkBreaks(node) => {
+                let Some(link) = self.links[node].take() else { return };
                 self.on_node(node, |ledger| ledger.sequencer_lost(now));
                 for happening in [Happening::SequencerNotices(link), Happening::LinkReturns(node)] {
                     let at = self.after_up_to(Duration::from_secs(20));
@@ -197,7 +198,8 @@ impl Cluster {
         }
         for effect in effects {
             match effect {
-                Effect::TellSequencer(part, news) if let Some(link) = self.links[node] => {
+                Effect::TellSequencer(part, news) => {
+                    let Some(link) = self.links[node] else { continue };
                     self.send(node, Happening::ToSequencer(node, link, part, news));
                 }
                 Effect::Search(search) => self.plan(now, Happening::Searched(node, search.mark)),
@@ -267,7 +269,7 @@ fn broken_links_never_make_a_launch_hang() {
 }
 
 #[test]
-#[ignore = "a measurement, for an optimised build"]
+#[ignore = "a measurement"]
 fn cost_of_ordering_one_launch() {
     for nodes in [1000, 10_000] {
         let mut cluster = Cluster::new(nodes, 0, Duration::from_millis(1));

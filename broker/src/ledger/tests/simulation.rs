@@ -17,8 +17,6 @@ use crate::{
 
 const GPUS: u8 = 4;
 const TICK: Duration = Duration::from_millis(10);
-/// Over twice the longest wait of a million steps. Without claims, waits pass it.
-const STARVED_AFTER: Duration = Duration::from_secs(60);
 
 struct Client {
     request: Request,
@@ -47,10 +45,11 @@ struct World {
     outsider_on: Option<GpuIndex>,
     grants: usize,
     longest_wait: Duration,
+    starved_after: Duration,
 }
 
 impl World {
-    fn new(seed: u64) -> Self {
+    fn new(seed: u64, starved_after: Duration) -> Self {
         let policy = if seed % 4 == 3 { QueuePolicy::Strict } else { QueuePolicy::Backfill };
         Self {
             bench: Bench::new(GPUS, policy, (0..2).map(|gpu| Sensor::Gpu(GpuIndex(gpu))).collect()),
@@ -64,6 +63,7 @@ impl World {
             outsider_on: None,
             grants: 0,
             longest_wait: Duration::ZERO,
+            starved_after,
         }
     }
 
@@ -96,32 +96,31 @@ impl World {
         let now = self.bench.now;
         let gpu = GpuIndex(self.random.u16(..u16::from(GPUS)));
         let task = self.random.choice(self.tasks.keys()).copied();
-        match self.random.u32(..4000) {
-            0..600 if self.waiting.len() < 16 => self.start_launch(None),
-            600..640 if let Some(task) = task.filter(|task| self.tasks[task].marks.len() < 3) => {
-                self.start_launch(Some(task))
-            }
-            640..700 if let Some(task) = task => {
+        match (self.random.u32(..4000), task) {
+            (0..600, _) if self.waiting.len() < 16 => self.start_launch(None),
+            (600..640, Some(task)) if self.tasks[&task].marks.len() < 3 => self.start_launch(Some(task)),
+            (640..700, Some(task)) => {
                 let marks = self.tasks[&task].marks.clone();
                 self.spawn(None, marks);
             }
-            700..760 if let Some(task) = task => _ = self.tasks.remove(&task),
+            (700..760, Some(task)) => _ = self.tasks.remove(&task),
             // The newest, so that old waiters stay to show starvation.
-            760..780 if let Some((call, _)) = self.waiting.pop_last() => {
-                self.bench.ledger.call_ended(now, call)
+            (760..780, _) => {
+                if let Some((call, _)) = self.waiting.pop_last() {
+                    self.bench.ledger.call_ended(now, call);
+                }
             }
-            780..790
-                if let Some(lease) = task
-                    .and_then(|task| self.bench.ledger.lease_of_scope(Some(self.tasks[&task].marks[0]))) =>
-            {
-                let actor = Actor { uid: UID, is_admin: false, lineage: Vec::new() };
-                self.bench.ledger.release(now, &actor, lease, false).unwrap();
+            (780..790, Some(task)) => {
+                if let Some(lease) = self.bench.ledger.lease_of_scope(Some(self.tasks[&task].marks[0])) {
+                    let actor = Actor { uid: UID, is_admin: false, lineage: Vec::new() };
+                    self.bench.ledger.release(now, &actor, lease, false).unwrap();
+                }
             }
-            790..792 => self.bench.ledger.fault(now, gpu, "Xid".to_owned()),
-            792..794 => self.outsider_on = Some(gpu),
-            794..796 => self.bench.disk_is_full = self.waiting.len() < 4,
-            796..804 if !self.bench.store.is_behind() && !self.bench.disk_is_full => self.restart(),
-            804..900 => self.mend(),
+            (790..792, _) => self.bench.ledger.fault(now, gpu, "Xid".to_owned()),
+            (792..794, _) => self.outsider_on = Some(gpu),
+            (794..796, _) => self.bench.disk_is_full = self.waiting.len() < 4,
+            (796..804, _) if !self.bench.store.is_behind() && !self.bench.disk_is_full => self.restart(),
+            (804..900, _) => self.mend(),
             _ => {}
         }
     }
@@ -173,8 +172,13 @@ impl World {
                 None => ledger.call_ended(now, call),
             }
         }
-        let has_ended = |process: &Process| !self.tasks.contains_key(process) && self.random.bool();
-        self.watched.extract_if(.., has_ended).for_each(|process| ledger.process_ended(now, process));
+        self.watched.retain(|&process| {
+            let has_ended = !self.tasks.contains_key(&process) && self.random.bool();
+            if has_ended {
+                ledger.process_ended(now, process);
+            }
+            !has_ended
+        });
         for errand in self.errands.extract_if(.., |_| self.random.bool()) {
             match errand {
                 Effect::Search(search) => {
@@ -263,7 +267,7 @@ impl World {
         for client in self.waiting.values().filter(|client| ledger.ticket_of(&client.request.key).is_some()) {
             self.longest_wait = self.longest_wait.max(now.since(client.since));
             assert!(
-                self.longest_wait < STARVED_AFTER,
+                self.longest_wait < self.starved_after,
                 "a waiter is starving: {:?}",
                 client.request.ask.amount
             );
@@ -272,8 +276,9 @@ impl World {
     }
 }
 
-fn simulate(seed: u64, steps: usize) {
-    let mut world = World::new(seed);
+/// `starved_after` is over twice the run's longest wait. Without claims, the quick runs pass theirs.
+fn simulate(seed: u64, steps: usize, starved_after: Duration) {
+    let mut world = World::new(seed, starved_after);
     (0..steps).for_each(|_| world.step(true));
     assert!(world.grants > steps / 50, "the load is real");
 
@@ -304,11 +309,11 @@ fn simulate(seed: u64, steps: usize) {
 
 #[test]
 fn nothing_is_over_committed_partial_leaked_starved_or_lost_in_a_restart() {
-    (0..4).for_each(|seed| simulate(seed, 8000));
+    (0..4).for_each(|seed| simulate(seed, 8000, Duration::from_secs(10)));
 }
 
 #[test]
 #[ignore = "long: a million steps"]
 fn the_same_holds_for_a_million_steps() {
-    simulate(100, 1_000_000);
+    simulate(100, 1_000_000, Duration::from_secs(30));
 }
