@@ -1,6 +1,9 @@
 //! A node's connection to the sequencer, made again whenever it is lost.
 
-use std::{error::Error, time::Duration};
+use std::{
+    error::Error,
+    time::{Duration, Instant},
+};
 
 use gpubroker_client::Allocation;
 use gpubroker_proto::v1::sequencer_client::SequencerClient;
@@ -12,17 +15,21 @@ use crate::daemon::Owner;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+/// When an allocation is stopped, the sequencer may go a moment before the others.
+const WARN_AFTER: Duration = Duration::from_secs(2);
 
 pub(super) async fn maintain(allocation: Allocation, owner: Owner) {
-    let mut pause = FIRST_PAUSE;
+    let (mut pause, mut warn_at) = (FIRST_PAUSE, None);
     loop {
         let mut was_up = false;
         let outcome = take_part(&allocation, &owner, &mut was_up).await;
         let cause = outcome.err().map(|error| error.to_string());
         if was_up {
-            tracing::warn!(cause, "lost the sequencer, so launches that span nodes get the bounded wait");
+            tracing::info!(cause, "lost the sequencer");
             owner.tell(|core, now| core.set_sequencer(now, None));
-            pause = FIRST_PAUSE;
+            (pause, warn_at) = (FIRST_PAUSE, Some(Instant::now() + WARN_AFTER));
+        } else if warn_at.take_if(|at| *at <= Instant::now()).is_some() {
+            tracing::warn!(cause, "the sequencer is away, so launches that span nodes get the bounded wait");
         } else {
             tracing::debug!(cause, "cannot reach the sequencer");
         }
