@@ -20,8 +20,8 @@ use crate::{
     connect::{Backoff, connect},
 };
 
-/// Waits for a seat that a process or a time to live holds, and rides out the broker's restarts.
-/// It can raise `SIGPIPE`, which Rust programs ignore.
+/// Waits for a seat that this process holds, and rides out the broker's restarts. After an error the
+/// process must exit, since a grant may have crossed it. It can raise `SIGPIPE`.
 pub fn acquire_blocking(
     location: &Location,
     request: Request,

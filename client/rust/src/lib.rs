@@ -32,6 +32,7 @@ mod task;
 pub use allocation::{Allocation, AllocationError, NodeEntry, files as allocation_files};
 pub use caller::{describe_caller, is_inherited};
 pub use client::{Client, Stub};
+#[doc(hidden)]
 pub use direct::acquire_blocking;
 pub use error::{ConnectError, Error};
 pub use gpubroker_proto::v1;
