@@ -64,6 +64,9 @@ fn the_tarball_works_from_a_home_directory() {
         inside(". share/bash-completion/completions/gpubroker-shim; complete -p").ends_with("gpubroker-shim")
     );
     assert!(inside("cat share/doc/gpubroker/{LICENSE-MIT,LICENSE-APACHE,copyright}").contains("\ntonic v"));
+    let linked =
+        inside(r"cd share/doc/gpubroker/docs && grep -ohP '\]\(\K[^)#:]+(?=[)#])' *.md | xargs ls -d");
+    assert!(linked.contains("../proto/gpubroker/v1"), "the manual's links lead somewhere");
     inside(
         "test -x share/gpubroker/hooks/slurm-task-prolog && ls lib/libgpubroker.{so,a} include/gpubroker.{h,f90}",
     );
