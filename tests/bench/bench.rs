@@ -38,6 +38,10 @@ impl Bench {
                 .filter(|&scale: &f64| scale > 0.0 && scale.is_finite())
                 .ok_or("GPUBROKER_BENCH_SCALE must be a number above 0, such as 0.05")?,
         };
+        // Otherwise `find` would go on to an installed one.
+        for binary in ["gpubroker", "gpubroker-shim"].map(|name| bench.binaries.join(name)) {
+            binary.metadata().map_err(|error| format!("{}: {error}", binary.display()))?;
+        }
         env::set_current_dir(&bench.dir)?;
         Ok(bench)
     }

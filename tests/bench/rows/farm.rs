@@ -26,9 +26,9 @@ pub fn measure(bench: &Bench) -> Result<Vec<Verdict>> {
     let slurm = Slurm::start(bench)?;
     let mut turns = Turns::new(bench.scaled(5), PAUSE * 10);
     turns.add(SHIM, || farm(broker.command("xargs")?, tasks, "gpubroker-shim", "true"));
-    turns.add(RUN, || farm(broker.command("xargs")?, tasks, "gpubroker", "run true"));
+    turns.add(RUN, || farm(broker.command("xargs")?, tasks, "gpubroker", "run --gpus 1 true"));
     turns.add(NO_TOOL, || farm(bench.command("xargs")?, tasks, "true", "ignored"));
-    turns.add(FLOCK, || farm(bench.command("xargs")?, tasks, "flock", "gpu{}.lock true"));
+    turns.add(FLOCK, || farm(bench.command("xargs")?, tasks, "flock", "--no-fork gpu{}.lock true"));
     turns.add(WRAPPER, || {
         let mut xargs = bench.command("xargs")?;
         xargs.arg("--process-slot-var=MPI_LOCALRANKID");

@@ -20,7 +20,7 @@ pub fn one_process(bench: &Bench) -> Result<Vec<Verdict>> {
     let slurm = Slurm::start(bench)?;
     let mut turns = Turns::new(bench.scaled(300), PAUSE);
     turns.add(SHIM, || time(broker.command("gpubroker-shim")?.arg("true")));
-    turns.add(RUN, || time(broker.command("gpubroker")?.args(["run", "true"])));
+    turns.add(RUN, || time(broker.command("gpubroker")?.args(["run", "--gpus", "1", "true"])));
     turns.add(NO_TOOL, || time(&mut bench.command("true")?));
     turns.add(FLOCK, || flock(bench));
     turns.add(WRAPPER, || time(bench.command("wrapper")?.arg("true")));
@@ -67,5 +67,5 @@ pub fn first_use(bench: &Bench) -> Result<Vec<Verdict>> {
 }
 
 fn flock(bench: &Bench) -> Result<f64> {
-    time(bench.command("flock")?.args(["gpu0.lock", "true"]))
+    time(bench.command("flock")?.args(["--no-fork", "gpu0.lock", "true"]))
 }
