@@ -107,7 +107,7 @@ impl Probe {
             pid,
             name: found.name,
             identity: Some((found.process, uid)),
-            marks: processes::marks_of(self.tag, pid),
+            marks: processes::marks_of(self.tag, pid).unwrap_or_default(),
         })
     }
 

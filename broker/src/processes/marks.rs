@@ -4,7 +4,12 @@
 //! Python's `subprocess`. The variable reaches tasks that an engine starts with a lease's
 //! environment alone.
 
-use std::{fs::File, io::Read, ptr, thread, time::Duration};
+use std::{
+    fs::File,
+    io::{self, Read},
+    ptr, thread,
+    time::Duration,
+};
 
 use procfs::{
     FromRead,
@@ -24,14 +29,10 @@ use crate::{
 /// The environment's first, since a task's is newer than the limit that it inherits.
 ///
 /// It can block behind a process that is stuck in the kernel, so keep it off the ledger's thread.
-pub fn marks_of(tag: BrokerTag, pid: u32) -> Vec<Mark> {
-    let from_environment =
-        environment_of(pid).and_then(|bytes| find_variable(&bytes, environment::MARK)?.parse().ok());
-    from_environment
-        .and_then(|number| tag.recognise(number))
-        .into_iter()
-        .chain(limit_mark(tag, pid))
-        .collect()
+pub fn marks_of(tag: BrokerTag, pid: u32) -> io::Result<Vec<Mark>> {
+    let from_environment = environment_of(pid)?
+        .and_then(|bytes| tag.recognise(find_variable(&bytes, environment::MARK)?.parse().ok()?));
+    Ok(from_environment.into_iter().chain(limit_mark(tag, pid)).collect())
 }
 
 /// A broker that was started inside a lease must not keep it alive.
@@ -61,28 +62,39 @@ pub(super) fn find_variable(environment: &[u8], name: &str) -> Option<String> {
     Some(String::from_utf8_lossy(value).into_owned())
 }
 
-/// The environment reads as empty during an exec, so an empty one is looked at again.
-fn environment_of(pid: u32) -> Option<Vec<u8>> {
+/// The environment reads as empty during an exec, so an empty one is looked at again. An error is the
+/// broker's own lack of descriptors or memory, which says nothing about the process.
+fn environment_of(pid: u32) -> io::Result<Option<Vec<u8>>> {
     let mut seemed_empty = false;
     for _ in 0..1000 {
-        let mut file = File::open(format!("/proc/{pid}/environ")).ok()?;
-        // One large read, since an exec between two would cut the result short.
-        let mut bytes = Vec::with_capacity(32 << 10);
-        let length = rustix::io::read(&file, spare_capacity(&mut bytes)).ok()?;
-        if length > 0 && length < bytes.capacity() {
-            return Some(bytes);
-        } else if length > 0 {
-            return file.read_to_end(&mut bytes).ok().and(Some(bytes));
+        match read_at_once(&format!("/proc/{pid}/environ")) {
+            Ok(bytes) if bytes.is_empty() => {}
+            Ok(bytes) => return Ok(Some(bytes)),
+            Err(error)
+                if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM)) =>
+            {
+                return Err(error);
+            }
+            Err(_) => break,
         }
-        let stat = super::stat(pid)?;
+        let Some(stat) = super::stat(pid) else { break };
         let is_empty = stat.env_end != Some(0) && stat.env_end == stat.env_start;
         if stat.flags & (StatFlags::PF_KTHREAD | StatFlags::PF_EXITING).bits() != 0
             || is_empty && seemed_empty
         {
-            return None;
+            break;
         }
         seemed_empty = is_empty;
         thread::sleep(Duration::from_micros(200));
     }
-    None
+    Ok(None)
+}
+
+/// In one large read if it can, since an exec between two would cut the result short.
+fn read_at_once(path: &str) -> io::Result<Vec<u8>> {
+    let (mut file, mut bytes) = (File::open(path)?, Vec::with_capacity(32 << 10));
+    if rustix::io::read(&file, spare_capacity(&mut bytes))? == bytes.capacity() {
+        file.read_to_end(&mut bytes)?;
+    }
+    Ok(bytes)
 }

@@ -71,9 +71,9 @@ fn sweep(
     let mut look_at = |pids: Vec<u32>| -> io::Result<bool> {
         let before = seen.len();
         for pid in pids {
-            if seen.insert(pid) && watch::is_running(pid)? {
-                let marks = marks_of(tag, pid);
-                if !marks.is_empty() {
+            if seen.insert(pid) && watch::may_be_running(pid) {
+                let marks = marks_of(tag, pid)?;
+                if !marks.is_empty() && watch::is_running(pid)? {
                     visit(pid, &marks);
                 }
             }

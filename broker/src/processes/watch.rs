@@ -50,6 +50,13 @@ pub(super) fn is_running(pid: u32) -> io::Result<bool> {
     Ok(open(pid)?.is_some_and(|pidfd| !has_exited(&pidfd)))
 }
 
+/// False for a thread's id, but true for a zombie. It is far cheaper than a pidfd.
+pub(super) fn may_be_running(pid: u32) -> bool {
+    // SAFETY: the call takes only numbers, and signal 0 is never sent.
+    let outcome = unsafe { libc::syscall(libc::SYS_tgkill, pid, pid, 0) };
+    outcome == 0 || io::Error::last_os_error().raw_os_error() != Some(libc::ESRCH)
+}
+
 fn open(pid: u32) -> io::Result<Option<OwnedFd>> {
     match kernel_pid(pid).map(|pid| pidfd_open(pid, PidfdFlags::empty())) {
         // Kernels differ in what they say of a thread's id.
