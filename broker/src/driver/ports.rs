@@ -24,13 +24,13 @@ pub fn active(root: &Path, name: &str, fabric: Fabric) -> Vec<u8> {
 }
 
 /// Reads rates such as `2.5 Gb/sec (1X SDR)`. A port that is down shows a made-up one.
-pub fn megabits_per_second(root: &Path, name: &str, fabric: Fabric) -> Option<u32> {
+pub fn megabits_per_second(root: &Path, name: &str, active_ports: &[u8]) -> Option<u32> {
     let rate = |port: u8| {
         let text = sysfs::text(root.join(VERBS_CLASS).join(name).join(format!("ports/{port}/rate")))?;
         let gigabits: f64 = text.split_whitespace().next()?.parse().ok()?;
         Some((gigabits * 1000.0) as u32).filter(|&rate| rate > 0)
     };
-    active(root, name, fabric).into_iter().filter_map(rate).max()
+    active_ports.iter().copied().filter_map(rate).max()
 }
 
 pub fn is_ethernet(port: &Path) -> bool {

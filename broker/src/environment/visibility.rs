@@ -97,7 +97,8 @@ impl Vision {
             narrowed_by.push(format!("the inherited {name}=\"{}\"", text::plain(&shown)));
             Some(value.as_str())
         };
-        let mut devices = nvidia::read(inventory, &self.of(inventory, Vendor::Nvidia), &mut read);
+        let nvidia_gpus = self.of(inventory, Vendor::Nvidia);
+        let mut devices = nvidia::read(inventory, &nvidia_gpus, &mut read);
         devices.extend(amd::read(inventory, &self.of(inventory, Vendor::Amd), &mut read));
         let vendors = self.leasable_vendors(node);
         let cuda_owner =
@@ -122,7 +123,7 @@ impl Vision {
                 text::count(self.openable.len(), "GPU")
             ));
         }
-        let guess = nvidia::guess(inventory, &self.of(inventory, Vendor::Nvidia), variables, &devices);
+        let guess = nvidia::guess(inventory, &nvidia_gpus, variables, &devices);
         Allowed { devices, narrowed_by, guess }
     }
 

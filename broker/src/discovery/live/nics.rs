@@ -19,14 +19,17 @@ pub fn read(root: &Path, bus: &Bus) -> Vec<Nic> {
         .filter_map(|(name, device, folder)| Some((name, device, verbs_fabric(device, &folder)?)));
     let slingshot = on_bus(ports::SLINGSHOT_CLASS).map(|(name, device, _)| (name, device, Fabric::Slingshot));
 
-    let nic = |(name, device, fabric): (String, &Device, Fabric)| Nic {
-        bus_id: device.function.bus_id,
-        active_ports: ports::active(root, &name, fabric),
-        megabits_per_second: ports::megabits_per_second(root, &name, fabric),
-        name,
-        fabric,
-        interfaces: sysfs::entries(device.folder.join("net")).into_iter().map(|(name, _)| name).collect(),
-        locality: device.function.locality.clone(),
+    let nic = |(name, device, fabric): (String, &Device, Fabric)| {
+        let active_ports = ports::active(root, &name, fabric);
+        Nic {
+            bus_id: device.function.bus_id,
+            megabits_per_second: ports::megabits_per_second(root, &name, &active_ports),
+            active_ports,
+            name,
+            fabric,
+            interfaces: sysfs::entries(device.folder.join("net")).into_iter().map(|(name, _)| name).collect(),
+            locality: device.function.locality.clone(),
+        }
     };
     verbs.chain(slingshot).map(nic).collect()
 }
