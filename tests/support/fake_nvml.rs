@@ -115,11 +115,11 @@ impl FakeNvml {
         flag(&self.card(gpu).join("refuses_events"), true);
     }
 
-    /// MIG mode with no instances. For instances, see [`split_into_mig`].
     pub fn refuse_pci_info(&self, gpu: u16) {
         put(&self.card(gpu).join("no_pci_info"), "");
     }
 
+    /// MIG mode with no instances. For instances, see [`split_into_mig`].
     pub fn enable_mig(&self, gpu: u16) {
         flag(&self.card(gpu).join("mig"), true);
     }

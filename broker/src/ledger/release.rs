@@ -57,7 +57,7 @@ impl Ledger {
         Some(id)
     }
 
-    pub fn release_seat(&mut self, actor: &Actor, mark: Mark) {
+    fn release_seat(&mut self, actor: &Actor, mark: Mark) {
         self.lose_holder(mark, actor.lineage.clone());
     }
 

@@ -27,7 +27,7 @@ pub(crate) fn connect(location: &Location) -> Result<UnixStream, ConnectError> {
         if !is_absent || !backoff.wait_blocking() {
             return Err(no_broker(location, &error));
         }
-        if is_absent && matches!(location.origin, Origin::Private(_)) {
+        if matches!(location.origin, Origin::Private(_)) {
             start_private_broker(location)?;
             if let Ok(stream) = UnixStream::connect(&location.socket) {
                 return Ok(stream);
