@@ -19,6 +19,9 @@ const ASKED_AT_ONCE: usize = 128;
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 const NAMED_NODES: usize = 8;
 
+/// Each node's name, with its answer or why there was none.
+type Answers<T> = Vec<(String, Result<T, String>)>;
+
 #[derive(clap::Args)]
 #[group(id = "nodes")]
 pub(super) struct Args {
@@ -44,12 +47,7 @@ pub(super) struct WaitArgs {
 }
 
 pub(super) fn status(args: &Args, location: Location, as_json: bool) -> Result<(), CliError> {
-    let answers = block_on(async {
-        let allocation = args.open(location).await?;
-        Ok::<_, CliError>(
-            ask_each(&allocation, allocation.nodes()?, async |client| client.status().await).await,
-        )
-    })??;
+    let answers = args.ask_all(location, async |client| client.status().await)?;
     let silent = silent_nodes(&answers);
     if as_json {
         let node = |(name, answer): (String, Result<_, _>)| v1::NodeStatus {
@@ -76,10 +74,7 @@ pub(super) fn stop(args: &Args, location: Location) -> Result<(), CliError> {
     let stop = async |client: Client| {
         client.call(|mut stub| async move { stub.stop(v1::StopRequest::default()).await }).await
     };
-    let answers = block_on(async {
-        let allocation = args.open(location).await?;
-        Ok::<_, CliError>(ask_each(&allocation, allocation.nodes()?, stop).await)
-    })??;
+    let answers = args.ask_all(location, stop)?;
     print(&format!(
         "stopped {}\n",
         text::count(answers.iter().filter(|(_, answer)| answer.is_ok()).count(), "broker")
@@ -133,6 +128,20 @@ async fn look(args: &WaitArgs, ready: &mut Vec<String>) -> Result<(), String> {
 }
 
 impl Args {
+    fn ask_all<T: Send + 'static, F>(
+        &self,
+        location: Location,
+        ask: impl Fn(Client) -> F,
+    ) -> Result<Answers<T>, CliError>
+    where
+        F: Future<Output = Result<T, gpubroker_client::Error>> + Send + 'static,
+    {
+        block_on(async {
+            let allocation = self.open(location).await?;
+            Ok(ask_each(&allocation, allocation.nodes()?, ask).await)
+        })?
+    }
+
     async fn open(&self, location: Location) -> Result<Allocation, CliError> {
         let dir = match &self.allocation {
             Some(dir) => dir.clone(),
@@ -145,12 +154,12 @@ impl Args {
     }
 }
 
-/// Each node's answer, or why there was none, in the order of `names`.
+/// In the order of `names`.
 async fn ask_each<T: Send + 'static, F>(
     allocation: &Allocation,
     names: Vec<String>,
     ask: impl Fn(Client) -> F,
-) -> Vec<(String, Result<T, String>)>
+) -> Answers<T>
 where
     F: Future<Output = Result<T, gpubroker_client::Error>> + Send + 'static,
 {

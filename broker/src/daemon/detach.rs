@@ -10,10 +10,7 @@ use std::{
 };
 
 use gpubroker_client::{Location, Origin};
-use rustix::{
-    process::{Resource, Rlimit, getrlimit, setrlimit},
-    thread::CpuSet,
-};
+use rustix::{process::Resource, thread::CpuSet};
 
 use super::{
     ServeError, Settings,
@@ -115,8 +112,7 @@ fn shed(descriptors: &[i32]) -> io::Result<()> {
     for resource in
         [Resource::As, Resource::Cpu, Resource::Data, Resource::Fsize, Resource::Locks, Resource::Nproc]
     {
-        let limit = getrlimit(resource);
-        setrlimit(resource, Rlimit { current: limit.maximum, ..limit })?;
+        crate::processes::lift_own_limit(resource)?;
     }
     // Only a privileged user can undo `nice`.
     rustix::process::setpriority_process(None, 0).ok();

@@ -2,7 +2,7 @@
 
 use std::{io, sync::Arc, time::Duration};
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{Resource, getrlimit};
 use tokio::{
     net::{TcpListener, TcpStream, UnixListener},
     sync::{Semaphore, mpsc},
@@ -28,8 +28,7 @@ pub struct Acceptor {
 
 /// Returns how many descriptors there are for connections and pidfds.
 pub(super) fn raise_descriptor_limit() -> usize {
-    let limit = getrlimit(Resource::Nofile);
-    setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).ok();
+    processes::lift_own_limit(Resource::Nofile).ok();
     let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).min(1 << 24);
     (limit as usize).saturating_sub(RESERVED_DESCRIPTORS).max(16)
 }

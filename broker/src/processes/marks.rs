@@ -16,10 +16,7 @@ use procfs::{
     process::{LimitValue, Limits, StatFlags},
 };
 
-use rustix::{
-    buffer::spare_capacity,
-    process::{Resource, Rlimit, getrlimit, setrlimit},
-};
+use rustix::{buffer::spare_capacity, process::Resource};
 
 use crate::{
     environment,
@@ -37,8 +34,7 @@ pub fn marks_of(tag: BrokerTag, pid: u32) -> io::Result<Vec<Mark>> {
 
 /// A broker that was started inside a lease must not keep it alive.
 pub fn drop_own_mark() {
-    let limit = getrlimit(Resource::Locks);
-    setrlimit(Resource::Locks, Rlimit { current: limit.maximum, ..limit }).ok();
+    super::lift_own_limit(Resource::Locks).ok();
 }
 
 pub fn limit_mark(tag: BrokerTag, pid: u32) -> Option<Mark> {

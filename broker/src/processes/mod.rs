@@ -13,6 +13,7 @@ use procfs::{
     FromRead,
     process::{Stat, StatFlags, Status},
 };
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 pub use search::{find_marked, find_strays, is_plainly_over};
 pub use watch::{check_kernel, ended};
 
@@ -96,6 +97,12 @@ pub fn command_line(pid: u32) -> Vec<String> {
 /// A variable as it was when the process started its program.
 pub fn initial_variable(pid: u32, name: &str) -> Option<String> {
     marks::find_variable(&fs::read(format!("/proc/{pid}/environ")).ok()?, name)
+}
+
+/// Raises a soft limit to the hard one. It is safe between `fork` and `exec`.
+pub fn lift_own_limit(resource: Resource) -> rustix::io::Result<()> {
+    let limit = getrlimit(resource);
+    setrlimit(resource, Rlimit { current: limit.maximum, ..limit })
 }
 
 fn stat(pid: u32) -> Option<Stat> {
