@@ -10,11 +10,11 @@ use std::{
     process::Command,
 };
 
-use gpubroker_client::{Location, apply_grant, bind_to, cpus_of};
+use gpubroker_client::{Location, apply_grant};
 use gpubroker_proto::v1;
 use rustix::fs::{Access, access};
 
-use crate::{Failure, fence::Fence, seat::acquire_once};
+use crate::{Failure, fence::Fence, seat};
 
 /// How much of the command line `status` shows.
 const SHOWN_CHARACTERS: usize = 60;
@@ -89,11 +89,8 @@ impl Task {
         request.command = self.describe();
         let wants_fence = request.options.as_ref().is_some_and(|options| options.fence);
         let fence = wants_fence.then(|| Fence::prepare(&location)).transpose()?;
-        let grant = acquire_once(request, &location, verbose)?;
-        if let Some(cpus) = cpus_of(&grant) {
-            let listed = || grant.seat.as_ref().map(|seat| seat.cpus.clone()).unwrap_or_default();
-            bind_to(&cpus).map_err(|cause| Failure::CannotBind { cpus: listed(), cause })?;
-        }
+        let grant = seat::acquire_once(request, &location, verbose)?;
+        seat::bind(None, &grant)?;
         if let Some(fence) = fence {
             fence.raise(&grant.foreign_device_files)?;
         }

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use gpubroker_client::{Client, Lease, Location, acquire_blocking};
+use gpubroker_client::{Client, Lease, Location, acquire_blocking, cpus_of};
 use gpubroker_proto::v1;
+use rustix::{process::Pid, thread::sched_setaffinity};
 
 use crate::{Failure, launch, say};
 
@@ -58,6 +59,15 @@ fn report(grant: &v1::Grant, verbose: bool) {
     if let Some(seat) = grant.seat.as_ref().filter(|_| verbose) {
         say(format_args!("lease {}, {} ({})", grant.lease_id, describe_seat(seat), grant.reason));
     }
+}
+
+/// Binds a task to the grant's CPUs, if it asks for that. `None` is this thread.
+pub(crate) fn bind(task: Option<Pid>, grant: &v1::Grant) -> Result<(), Failure> {
+    let Some(cpus) = cpus_of(grant) else { return Ok(()) };
+    sched_setaffinity(task, &cpus).map_err(|cause| Failure::CannotBind {
+        cpus: grant.seat.as_ref().map(|seat| seat.cpus.clone()).unwrap_or_default(),
+        cause: cause.into(),
+    })
 }
 
 /// Tells the broker that this rank cannot run, so that the rest of its launch need not wait for it.

@@ -8,7 +8,7 @@ use std::{
 };
 
 use clap::CommandFactory;
-use gpubroker_client::{Location, cpus_of};
+use gpubroker_client::{Location, cpus_of, environment_edits};
 use gpubroker_launcher_shim::{
     Failure, block_on,
     options::{self, SeatArgs},
@@ -56,20 +56,21 @@ pub(super) struct ReleaseArgs {
 }
 
 pub(super) fn acquire(args: &AcquireArgs, location: Location) -> Result<(), CliError> {
-    if !is_for_eval() {
-        return print(&take_lease(args, location)?);
+    let for_eval = is_for_eval();
+    if !for_eval {
+        return print(&take_lease(args, location, for_eval)?);
     }
     // If we are killed while we wait, this is all that the shell gets. Otherwise the rest of the line
     // moves it into a subshell, where it does nothing.
     print(&failing_command(Failure::EXIT_CODE))?;
-    let commands = take_lease(args, location);
+    let commands = take_lease(args, location, for_eval);
     print(&format!(" | : || :\n{}", commands.as_deref().unwrap_or_default()))?;
     commands.map(drop)
 }
 
 /// Returns the grant as the user asked to have it.
-fn take_lease(args: &AcquireArgs, location: Location) -> Result<String, CliError> {
-    if let Some(pid) = args.pid.filter(|&pid| ends_with_this_command(pid)) {
+fn take_lease(args: &AcquireArgs, location: Location, for_eval: bool) -> Result<String, CliError> {
+    if let Some(pid) = args.pid.filter(|&pid| ends_with_this_command(pid, for_eval)) {
         return Err(CliError::FleetingHolder(pid));
     }
     let mut request = args.seat.request()?;
@@ -90,13 +91,13 @@ fn take_lease(args: &AcquireArgs, location: Location) -> Result<String, CliError
 
 /// Inside `$(...)`, `$BASHPID` is this process or a subshell that only waits for it. The shell that
 /// reads our output has another stdout.
-fn ends_with_this_command(pid: u32) -> bool {
+fn ends_with_this_command(pid: u32, for_eval: bool) -> bool {
     let stdout = |pid: u32| fs::read_link(format!("/proc/{pid}/fd/1")).ok();
     let own = process::id();
     let mut subshells = processes::lineage(own)
         .skip(1)
         .take_while(|ancestor| ancestor.is_bare_fork && stdout(ancestor.process.pid) == stdout(own));
-    pid == own || is_for_eval() && subshells.any(|subshell| subshell.process.pid == pid)
+    pid == own || for_eval && subshells.any(|subshell| subshell.process.pid == pid)
 }
 
 fn shell_commands(grant: &v1::Grant, location: &Location) -> String {
@@ -106,17 +107,16 @@ fn shell_commands(grant: &v1::Grant, location: &Location) -> String {
             && name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_')
     };
     let quoted = |value: &str| shlex::try_quote(&value.replace('\0', "")).unwrap_or_default().into_owned();
-    let whereabouts = location.environment().map(|(name, value)| (name, value.to_string_lossy()));
-    let sets = whereabouts
-        .chain(grant.set_environment.iter().map(|(name, value)| (name.as_str(), value.into())))
-        .filter(|(name, _)| is_identifier(name))
-        .map(|(name, value)| format!("export {name}={}\n", quoted(&value)));
-    let unsets = grant.unset_environment.iter().filter(|name| is_identifier(name));
+    let edits = environment_edits(grant, Some(location)).filter(|(name, _)| is_identifier(name));
+    let edits = edits.map(|(name, value)| match value {
+        Some(value) => format!("export {name}={}\n", quoted(&value.to_string_lossy())),
+        None => format!("unset {name}\n"),
+    });
     // The mark for children that lose their environment. Shells differ in the limit's letter. A shell
     // inside another lease keeps that one's mark, which it needs again after a release.
     let limit = |letter| format!("ulimit -S -{letter} {} 2> /dev/null", grant.mark);
     let mark = grant.parent_lease_id.is_empty().then(|| format!("{} || {} || :\n", limit('x'), limit('w')));
-    sets.chain(unsets.map(|name| format!("unset {name}\n"))).chain(mark).collect()
+    edits.chain(mark).collect()
 }
 
 /// `eval` drops our exit status, and a script must not go on without its GPUs.

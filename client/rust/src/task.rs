@@ -1,6 +1,6 @@
 //! Putting a task in a seat.
 
-use std::{io, os::unix::process::CommandExt, process::Command};
+use std::{ffi::OsStr, io, os::unix::process::CommandExt, process::Command};
 
 use gpubroker_proto::v1;
 use rustix::{
@@ -16,9 +16,11 @@ pub fn apply_grant<'a>(
     location: Option<&Location>,
     task: &'a mut Command,
 ) -> &'a mut Command {
-    task.envs(location.into_iter().flat_map(Location::environment)).envs(&grant.set_environment);
-    for name in &grant.unset_environment {
-        task.env_remove(name);
+    for (name, value) in environment_edits(grant, location) {
+        match value {
+            Some(value) => task.env(name, value),
+            None => task.env_remove(name),
+        };
     }
     if location.is_none() {
         return task;
@@ -33,6 +35,17 @@ pub fn apply_grant<'a>(
     };
     // SAFETY: the closure makes only system calls, and neither allocates nor takes a lock.
     unsafe { task.pre_exec(prepare) }
+}
+
+/// The variables to change for a task, in order. `None` unsets.
+pub fn environment_edits<'a>(
+    grant: &'a v1::Grant,
+    location: Option<&'a Location>,
+) -> impl Iterator<Item = (&'a str, Option<&'a OsStr>)> {
+    let whereabouts =
+        location.into_iter().flat_map(Location::environment).map(|(name, value)| (name, Some(value)));
+    let sets = grant.set_environment.iter().map(|(name, value)| (name.as_str(), Some(value.as_ref())));
+    whereabouts.chain(sets).chain(grant.unset_environment.iter().map(|name| (name.as_str(), None)))
 }
 
 /// Sets the soft `RLIMIT_LOCKS` by which the broker knows a seat's descendants. `None` is this

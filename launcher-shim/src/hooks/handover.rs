@@ -4,35 +4,24 @@
 //! `unset NAME`, `mark NUMBER` and `cpus LIST`, and last of all `done` or `fail CODE MESSAGE`.
 
 use std::{
-    ffi::OsStr,
     fs::File,
     io::{self, BufRead, BufReader, Write},
     os::unix::ffi::OsStrExt,
     thread,
 };
 
-use gpubroker_client::{Lease, Location};
+use gpubroker_client::{Lease, Location, environment_edits};
 
 use super::HookError;
 
-/// The variables to change. `None` unsets.
-pub(super) fn edits<'a>(lease: &'a Lease, location: &'a Location) -> Vec<(&'a str, Option<&'a OsStr>)> {
-    let grant = lease.grant();
-    let mut edits: Vec<(&str, _)> = Vec::new();
-    edits.extend(location.environment().map(|(name, value)| (name, Some(value))));
-    edits.extend(grant.set_environment.iter().map(|(name, value)| (name.as_str(), Some(value.as_ref()))));
-    edits.extend(grant.unset_environment.iter().map(|name| (name.as_str(), None)));
-    edits
-}
-
 pub(super) fn send_seat(lease: &Lease, location: &Location) {
-    for (name, value) in edits(lease, location) {
+    let grant = lease.grant();
+    for (name, value) in environment_edits(grant, Some(location)) {
         match value {
             Some(value) => send([b"set ", name.as_bytes(), b"=", value.as_bytes()].concat()),
             None => send(format!("unset {name}")),
         }
     }
-    let grant = lease.grant();
     send(format!("mark {}", grant.mark));
     if !grant.bind_cpus.is_empty() {
         send(format!("cpus {}", grant.bind_cpus.iter().map(u32::to_string).collect::<Vec<_>>().join(",")));

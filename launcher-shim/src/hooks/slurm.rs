@@ -8,15 +8,15 @@ use std::{
     process::Command,
 };
 
-use gpubroker_client::{Location, cpus_of, mark_process};
+use gpubroker_client::{Location, environment_edits, mark_process};
 use gpubroker_proto::v1::{Launcher, LauncherClaim, acquire_request::Holder, options::Amount};
-use rustix::{process::Pid, thread::sched_setaffinity};
+use rustix::process::Pid;
 
 use super::{
     Errand, HookError, handover, report,
     skip::{self, Program},
 };
-use crate::{Failure, block_on, launch, say};
+use crate::{block_on, launch, say, seat};
 
 /// Slurm reads 4,094 bytes at a time, and takes what follows for a new directive.
 const LONGEST_LINE: usize = 4000;
@@ -57,16 +57,11 @@ fn seat_task() -> Result<(), HookError> {
     errand.request.holder = Some(Holder::Pid(task));
     errand.request.command = name;
     let Some(lease) = block_on(errand.run(location.clone()))?? else { return Ok(()) };
-    let directives = handover::edits(&lease, &location).into_iter().map(directive);
+    let directives = environment_edits(lease.grant(), Some(&location)).map(directive);
     let directives = directives.collect::<Result<Vec<_>, _>>()?;
     let (grant, task) = (lease.grant(), Pid::from_raw(task.cast_signed()));
     mark_process(task, grant.mark);
-    if let Some(cpus) = cpus_of(grant) {
-        sched_setaffinity(task, &cpus).map_err(|cause| Failure::CannotBind {
-            cpus: grant.seat.as_ref().map(|seat| seat.cpus.clone()).unwrap_or_default(),
-            cause: cause.into(),
-        })?;
-    }
+    seat::bind(task, grant)?;
     handover::write(&directives.concat());
     Ok(())
 }
