@@ -8,7 +8,7 @@ use std::{
 };
 
 use clap::CommandFactory;
-use gpubroker_client::{Location, cpus_of, environment_edits};
+use gpubroker_client::{Location, cpus_of, environment_edits, mark_of};
 use gpubroker_launcher_shim::{
     Failure, block_on,
     options::{self, SeatArgs},
@@ -114,8 +114,10 @@ fn shell_commands(grant: &v1::Grant, location: &Location) -> String {
     });
     // The mark for children that lose their environment. Shells differ in the limit's letter. A shell
     // inside another lease keeps that one's mark, which it needs again after a release.
-    let limit = |letter| format!("ulimit -S -{letter} {} 2> /dev/null", grant.mark);
-    let mark = grant.parent_lease_id.is_empty().then(|| format!("{} || {} || :\n", limit('x'), limit('w')));
+    let mark = mark_of(grant).filter(|_| grant.parent_lease_id.is_empty()).map(|mark| {
+        let limit = |letter| format!("ulimit -S -{letter} {mark} 2> /dev/null");
+        format!("{} || {} || :\n", limit('x'), limit('w'))
+    });
     edits.chain(mark).collect()
 }
 

@@ -1,6 +1,7 @@
 import os
 import signal
 import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
@@ -91,6 +92,21 @@ def test_release_names_running_tasks_even_those_without_the_environment(node):
     assert [process.pid for process in lease.release()] == [task.pid]
     assert lease.release(force=True) == lease.release() == []
     node.becomes_idle()
+
+
+def test_a_simulation_inside_a_lease_does_not_hide_its_task(node):
+    outer = gpubroker.acquire()
+    source = (
+        "import gpubroker, os\n"
+        "inner = gpubroker.acquire()\n"
+        "inner.enter_task()\n"
+        "os.execvpe('cat', ['cat'], inner.env)"
+    )
+    environment = {**outer.env, "GPUBROKER_SIMULATE": "frontier"}
+    task = node.start(sys.executable, "-c", source, env=environment, preexec_fn=outer.enter_task)
+    print("running", file=task.stdin, flush=True)
+    assert task.stdout.readline() == "running\n"
+    assert [process.pid for process in outer.release()] == [task.pid]
 
 
 def test_a_lease_can_be_held_by_a_process_or_a_clock(node):

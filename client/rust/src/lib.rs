@@ -39,4 +39,4 @@ pub use gpubroker_proto::v1;
 pub use lease::Lease;
 pub use location::{Location, Origin, stable_hash};
 pub use request::Request;
-pub use task::{apply_grant, bind_to, cpus_of, environment_edits, mark_process};
+pub use task::{apply_grant, bind_to, cpus_of, environment_edits, mark_of, mark_process};

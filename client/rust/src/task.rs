@@ -25,10 +25,9 @@ pub fn apply_grant<'a>(
     if location.is_none() {
         return task;
     }
-    let (mark, cpus, is_simulated) = (grant.mark, cpus_of(grant), grant.simulated);
+    let (mark, cpus) = (mark_of(grant), cpus_of(grant));
     let prepare = move || {
-        // A simulation inside a real lease must not hide the task from the real broker.
-        if !(is_simulated && has_another_brokers_mark(mark)) {
+        if let Some(mark) = mark {
             mark_process(None, mark);
         }
         cpus.as_ref().map_or(Ok(()), bind_to)
@@ -46,6 +45,12 @@ pub fn environment_edits<'a>(
         location.into_iter().flat_map(Location::environment).map(|(name, value)| (name, Some(value)));
     let sets = grant.set_environment.iter().map(|(name, value)| (name.as_str(), Some(value.as_ref())));
     whereabouts.chain(sets).chain(grant.unset_environment.iter().map(|name| (name.as_str(), None)))
+}
+
+/// The mark to give a task that has this process's limits. A simulation inside a real lease gives
+/// none, since that would hide the task from the real broker.
+pub fn mark_of(grant: &v1::Grant) -> Option<u64> {
+    (!(grant.simulated && has_another_brokers_mark(grant.mark))).then_some(grant.mark)
 }
 
 /// Sets the soft `RLIMIT_LOCKS` by which the broker knows a seat's descendants. `None` is this

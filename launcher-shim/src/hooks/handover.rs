@@ -10,7 +10,7 @@ use std::{
     thread,
 };
 
-use gpubroker_client::{Lease, Location, environment_edits};
+use gpubroker_client::{Lease, Location, environment_edits, mark_of};
 
 use super::HookError;
 
@@ -22,7 +22,9 @@ pub(super) fn send_seat(lease: &Lease, location: &Location) {
             None => send(format!("unset {name}")),
         }
     }
-    send(format!("mark {}", grant.mark));
+    if let Some(mark) = mark_of(grant) {
+        send(format!("mark {mark}"));
+    }
     if !grant.bind_cpus.is_empty() {
         send(format!("cpus {}", grant.bind_cpus.iter().map(u32::to_string).collect::<Vec<_>>().join(",")));
     }

@@ -8,7 +8,7 @@ use std::{
     process::Command,
 };
 
-use gpubroker_client::{Location, environment_edits, mark_process};
+use gpubroker_client::{Location, environment_edits, mark_of, mark_process};
 use gpubroker_proto::v1::{Launcher, LauncherClaim, acquire_request::Holder, options::Amount};
 use rustix::process::Pid;
 
@@ -60,7 +60,9 @@ fn seat_task() -> Result<(), HookError> {
     let directives = environment_edits(lease.grant(), Some(&location)).map(directive);
     let directives = directives.collect::<Result<Vec<_>, _>>()?;
     let (grant, task) = (lease.grant(), Pid::from_raw(task.cast_signed()));
-    mark_process(task, grant.mark);
+    if let Some(mark) = mark_of(grant) {
+        mark_process(task, mark);
+    }
     seat::bind(task, grant)?;
     handover::write(&directives.concat());
     Ok(())

@@ -80,6 +80,20 @@ fn the_call_binds_every_thread_marks_children_and_leaves_nothing_behind() {
 
 #[test]
 #[cfg_attr(not(have_tools), ignore = "needs a C compiler")]
+fn a_simulated_seat_inside_a_lease_does_not_hide_the_programs_child() {
+    let host = Host::simulating("perlmutter");
+    build(&host, "cc", "host.c", "-l:libgpubroker.a -lpthread -ldl");
+    let gate = host.gate("child");
+    let outcome = host.run("gpubroker run --gpus 4 env GPUBROKER_SIMULATE=frontier ./app '--gpus 8'");
+    assert_eq!(lines(&outcome), ["0 0 8"]);
+    host.seat("child");
+    host.run("gpubroker run --timeout 200ms true").fails(124, &["with 0 free"]);
+    drop(gate);
+    host.becomes_idle();
+}
+
+#[test]
+#[cfg_attr(not(have_tools), ignore = "needs a C compiler")]
 fn bad_options_fail_with_a_message_and_the_next_call_still_works() {
     let host = Host::simulating("perlmutter");
     build(&host, "cc", "host.c", "-lgpubroker -lpthread");

@@ -132,6 +132,13 @@ fn a_simulation_inside_a_lease_does_not_hide_its_task() {
 }
 
 #[test]
+fn a_simulation_inside_a_lease_does_not_hide_a_shells_child() {
+    the_child_holds_the_lease(
+        r#"bash -c 'eval "$(gpubroker acquire --simulate frontier --pid $$)"; hold child &'"#,
+    );
+}
+
+#[test]
 fn a_shells_children_hold_its_lease_without_their_environment() {
     for shell in ["bash", "dash"] {
         let host = Host::simulating("p4d");

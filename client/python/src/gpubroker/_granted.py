@@ -54,9 +54,14 @@ class Granted:
         # Another node's CPUs and mark mean something else here, where only `ssh` or its like runs.
         if isinstance(self._claim.broker, Node) and self._claim.broker.name != os.uname().nodename:
             return
-        # If a hard limit is in the way, the mark in the environment still serves.
-        with suppress(ValueError):
-            resource.setrlimit(_RLIMIT_LOCKS, (self.grant.mark, resource.getrlimit(_RLIMIT_LOCKS)[1]))
+        current, hard = resource.getrlimit(_RLIMIT_LOCKS)
+        # A mark's top 24 bits are `01` and the broker's tag.
+        has_another_brokers_mark = current >> 62 == 1 and current >> 40 != self.grant.mark >> 40
+        # A simulation inside a real lease must not hide the task from the real broker.
+        if not (self.grant.simulated and has_another_brokers_mark):
+            # If a hard limit is in the way, the mark in the environment still serves.
+            with suppress(ValueError):
+                resource.setrlimit(_RLIMIT_LOCKS, (self.grant.mark, hard))
         if self.grant.bind_cpus:
             os.sched_setaffinity(0, self.grant.bind_cpus)
 
