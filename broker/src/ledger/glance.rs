@@ -24,7 +24,7 @@ impl Glance {
         let waiters = parts.queue.all().filter(|waiter| waiter.scope().is_none());
         Self {
             at,
-            listing: parts.listing(cx),
+            listing: super::status::listing(cx, parts),
             gpus: gpus.collect(),
             waiting: waiters.map(|waiter| (waiter.leader().key.uid, waiter.since)).collect(),
         }

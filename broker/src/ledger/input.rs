@@ -57,7 +57,7 @@ pub enum Command {
         ranks: usize,
     },
     Renew {
-        uid: Uid,
+        actor: Actor,
         lease: LeaseId,
         time_to_live: Option<Duration>,
     },

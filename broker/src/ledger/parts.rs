@@ -1,17 +1,12 @@
 //! The ledger's parts side by side, and what can be read across them.
 
-use std::{
-    borrow::Cow,
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::{borrow::Cow, collections::BTreeSet, sync::Arc};
 
 use super::{
     book::{self, Book, Stray},
     context::Context,
     effect::Change,
-    explain::{explain, try_out},
-    gathering::{Gathering, Round},
+    gathering::Gathering,
     health::{Drains, Health},
     lease::Lease,
     observer::{Blind, Observer},
@@ -19,19 +14,14 @@ use super::{
     posts::Locks,
     queue::{Depth, Place, Queue},
     reading::Drivers,
-    refusal::Refusal,
-    report::{Listing, Plan, Standing, Status, WaiterSummary},
     scope::{Scope, Start},
     spanning::Spanning,
 };
 use crate::{
-    environment::Intent,
-    ids::{BrokerTag, LeaseId, MarkMaker, Moment, ScopeId, Ticket, Uid},
-    placement::{Ask, GpuSet, Node, Share, choose_gpus, complete_seats, notices},
-    policy::{History, Priority, Profile, Rules},
+    ids::{BrokerTag, LeaseId, MarkMaker, Moment, ScopeId, Ticket},
+    placement::{GpuSet, Node, Share},
+    policy::{History, Rules},
 };
-
-const LISTED_WAITERS: usize = 1000;
 
 #[derive(Clone)]
 pub struct Setup {
@@ -215,86 +205,5 @@ impl Parts {
     pub(super) fn all_records(&self) -> BTreeSet<Change> {
         let seats = self.book.leases().marks().map(Change::Seat);
         seats.chain(self.queue.stored_places().map(Change::Place)).chain([Change::Drains]).collect()
-    }
-
-    pub(super) fn listing(&self, cx: &Context) -> Listing {
-        let mut leases = Vec::from_iter(self.book.leases().all().cloned());
-        leases.sort_by_key(|lease| (lease.granted_at, lease.ticket));
-        Listing { node: Arc::clone(&cx.node), leases }
-    }
-
-    pub(super) fn status(&self, cx: &Context) -> Status {
-        let leases = self.book.leases();
-        let (mut queued, mut kept) = (Vec::new(), BTreeMap::new());
-        for scope in self.queue.scopes().filter_map(|id| self.scope(cx, id)) {
-            let room = LISTED_WAITERS.saturating_sub(queued.len());
-            let explanation = explain(&scope, Depth::All, |_, position| position as usize <= room);
-            let summary = |(id, standing)| {
-                Some(self.queue.get(id)?.summary(&cx.node, leases.lease_of(scope.id), standing))
-            };
-            queued.extend(explanation.standings.into_iter().filter_map(summary));
-            kept.extend(explanation.kept.into_iter().filter(|_| scope.id.is_none()));
-        }
-        let summarise = |round: &Round| {
-            let first = round.members().next()?;
-            Some(WaiterSummary {
-                priority: first.priority,
-                time_limit: first.time_limit,
-                name: first.name.clone(),
-                label: first.label.clone(),
-                uid: first.key.uid,
-                ranks: round.launch.size,
-                wants: String::new(),
-                standing: Standing {
-                    id: Some(round.id),
-                    reason: round.describe_missing(),
-                    ..Standing::default()
-                },
-                since: round.since,
-                parent: leases.lease_of(first.scope),
-            })
-        };
-        let gathering = Vec::from_iter(self.gathering.rounds().filter_map(summarise));
-        Status {
-            listing: self.listing(cx),
-            drivers: Arc::clone(self.health.drivers()),
-            gpus: cx
-                .node
-                .inventory
-                .indexed_gpus()
-                .map(|(gpu, _)| self.health.condition(cx, &self.book, gpu))
-                .collect(),
-            waiter_count: self.queue.all().len() + gathering.len(),
-            kept,
-            waiters: queued.into_iter().chain(gathering).take(LISTED_WAITERS).collect(),
-            has_sequencer: self.spanning.has_sequencer(),
-        }
-    }
-
-    pub(super) fn plan(
-        &self,
-        cx: &Context,
-        (uid, id): (Uid, ScopeId),
-        asks: &[&Ask],
-        intent: &Arc<Intent>,
-    ) -> Result<Plan, Refusal> {
-        let node = &cx.node;
-        let (scope, empty) = self
-            .scope(cx, id)
-            .zip(self.book.leases().empty_resources(node, id))
-            .ok_or(Refusal::ParentEnded)?;
-        let demand = scope.demand(asks)?;
-        let standing = (Profile::new(uid, None, "", demand.size()), Priority::default());
-        let (resources, holdings, would_wait) = match try_out(&scope, &demand, standing, &[]) {
-            Ok(holdings) => (&*scope.resources, holdings, None),
-            Err(reason) => (
-                &empty,
-                choose_gpus(node, &empty, &empty.capacity, &demand).unwrap_or_default(),
-                Some(reason),
-            ),
-        };
-        let seats = complete_seats(node, resources, asks, holdings);
-        let notices = notices(node, asks, &demand, seats.iter());
-        Ok(Plan { node: Arc::clone(node), intent: Arc::clone(intent), seats, would_wait, notices })
     }
 }

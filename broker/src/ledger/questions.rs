@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use super::{
-    context::Context, effect::Reply, health::Freshness, lease::Life, parts::Parts, refusal::Refusal,
+    context::Context, effect::Reply, health::Freshness, lease::Life, parts::Parts, refusal::Refusal, status,
 };
 use crate::{
     environment::Intent,
@@ -39,9 +39,11 @@ impl Questions {
         for (call, since, question) in std::mem::take(&mut self.0) {
             let mut drivers_have_answered = || parts.health.refresh(cx, since) == Freshness::Complete;
             let reply = match question {
-                Question::Status if drivers_have_answered() => Reply::Status(Box::new(parts.status(cx))),
+                Question::Status if drivers_have_answered() => {
+                    Reply::Status(Box::new(status::status(cx, parts)))
+                }
                 Question::Plan { uid, scope, ask, ranks, intent } if drivers_have_answered() => {
-                    let plan = parts.plan(cx, (uid, scope), &vec![&*ask; ranks], &intent);
+                    let plan = status::plan(cx, parts, (uid, scope), &vec![&*ask; ranks], &intent);
                     plan.map_or_else(Reply::from, |plan| Reply::Planned(Box::new(plan)))
                 }
                 Question::Released(id) => {

@@ -161,7 +161,7 @@ impl Broker for Service {
         let (peer, message) = open(request)?;
         let time_to_live = message.time_to_live.map(intake::time_to_live).transpose()?;
         let command =
-            Command::Renew { uid: peer.uid, lease: self.id(&message.lease_id).await?, time_to_live };
+            Command::Renew { actor: actor(&peer), lease: self.id(&message.lease_id).await?, time_to_live };
         let left = ask!(self, command, Reply::Renewed(left) => left)?;
         Ok(v1::RenewResponse { time_to_live: left.try_into().ok() }.into())
     }

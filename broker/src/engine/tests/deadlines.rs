@@ -137,7 +137,8 @@ fn a_time_to_live_runs_from_the_last_renewal_and_through_a_restart() {
     send(&mut bench, [request]);
     wait(&mut bench, 50);
     let lease = bench.ledger.leases().all().next().unwrap().id;
-    bench.call(Command::Renew { uid: UID, lease, time_to_live: None });
+    let actor = crate::ledger::Actor { uid: UID, is_admin: false, lineage: Vec::new(), started: bench.now };
+    bench.call(Command::Renew { actor, lease, time_to_live: None });
     assert!(matches!(wait(&mut bench, 30)[..], [(0, _, Reply::Renewed(left))] if left.as_secs() == 60));
     bench.restart();
     wait(&mut bench, 29);

@@ -25,7 +25,7 @@ use super::{
     request::Member,
 };
 use crate::{
-    ids::{CallId, LeaseId, Mark, MarkMaker, Moment, Process, RequestKey, ScopeId, Uid},
+    ids::{CallId, LeaseId, Mark, MarkMaker, Moment, Process, RequestKey, ScopeId},
     placement::{Binding, Node, Placement},
 };
 
@@ -284,13 +284,13 @@ impl Book {
     pub(super) fn renew(
         &mut self,
         cx: &mut Context,
-        uid: Uid,
+        actor: &Actor,
         id: LeaseId,
         new: Option<Duration>,
     ) -> Result<Duration, Refusal> {
         let unknown = Refusal::UnknownLease(id.to_string());
         let lease = self.leases.get(id).ok_or(unknown.clone())?;
-        if lease.uid != uid {
+        if !actor.controls(lease.uid) {
             return Err(Refusal::NotYours(id));
         }
         let is_held = lease.seats.iter().any(|seat| matches!(seat.life, Life::Held(..)));
