@@ -9,6 +9,7 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <poll.h>
+#include <pthread.h>
 #include <stdatomic.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -62,8 +63,25 @@ static unsigned long long number(nvmlDevice_t device, const char *name) {
     return strtoull(digits, NULL, 10);
 }
 
+// A call is added to the file "calls", if that exists, and then takes "delay" microseconds.
+static void begin(nvmlDevice_t device, const char *call) {
+    static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
+    int log = open(PATH(NODE, "calls"), O_WRONLY | O_APPEND | O_CLOEXEC);
+    if (log >= 0) {
+        dprintf(log, "%d %s\n", device == NODE ? -1 : (int)CARD(device), call);
+        close(log);
+    }
+    unsigned delay = number(NODE, "delay");
+    if (!delay) return;
+    int takes_turns = has(NODE, "serialised");
+    if (takes_turns) pthread_mutex_lock(&turn);
+    usleep(delay);
+    if (takes_turns) pthread_mutex_unlock(&turn);
+}
+
 // A card has a file named after each call that it does not support.
 static nvmlReturn_t check(nvmlDevice_t device, const char *call) {
+    begin(device, call);
     while (has(PARENT(device), "hung")) usleep(5000);
     if (!sessions) return NVML_ERROR_UNINITIALIZED;
     if (has(PARENT(device), "lost")) return NVML_ERROR_GPU_IS_LOST;
@@ -94,6 +112,7 @@ const char *nvmlErrorString(nvmlReturn_t code) {
 
 // A lock on the file "device" stands for the open device files.
 nvmlReturn_t nvmlInit_v2(void) {
+    begin(NODE, __func__);
     while (has(NODE, "hung")) usleep(5000);
     if (!has(NODE, "cards")) return NVML_ERROR_DRIVER_NOT_LOADED;
     if (sessions++ == 0) flock(device_file = open(PATH(NODE, "device"), O_RDONLY | O_CLOEXEC), LOCK_SH);
@@ -102,34 +121,39 @@ nvmlReturn_t nvmlInit_v2(void) {
 
 nvmlReturn_t nvmlShutdown(void) {
     int file = device_file;
+    begin(NODE, __func__);
     if (!sessions) return NVML_ERROR_UNINITIALIZED;
     if (--sessions == 0) close(file);
     return NVML_SUCCESS;
 }
 
 nvmlReturn_t nvmlSystemGetDriverVersion(char *version, unsigned size) {
+    begin(NODE, __func__);
     snprintf(version, size, "%s", VERSION);
     return sessions ? NVML_SUCCESS : NVML_ERROR_UNINITIALIZED;
 }
 
 nvmlReturn_t nvmlDeviceGetCount_v2(unsigned *count) {
+    begin(NODE, __func__);
     for (*count = 0; has(HANDLE(*count), "bus_id"); ++*count) {}
     return sessions ? NVML_SUCCESS : NVML_ERROR_UNINITIALIZED;
 }
 
+static nvmlReturn_t handle(unsigned card, const char *call, nvmlDevice_t *device) {
+    if (has(HANDLE(card), "denied")) return NVML_ERROR_NO_PERMISSION;
+    TRY(check(HANDLE(card), call));
+    *device = HANDLE(card);
+    return NVML_SUCCESS;
+}
+
 nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t *device) {
-    if (!has(HANDLE(index), "bus_id")) return NVML_ERROR_INVALID_ARGUMENT;
-    if (has(HANDLE(index), "denied")) return NVML_ERROR_NO_PERMISSION;
-    ANSWER(HANDLE(index), device, HANDLE(index));
+    return has(HANDLE(index), "bus_id") ? handle(index, __func__, device) : NVML_ERROR_INVALID_ARGUMENT;
 }
 
 nvmlReturn_t nvmlDeviceGetHandleByPciBusId_v2(const char *wanted, nvmlDevice_t *device) {
     char bus_id[32];
-    for (unsigned card = 0; text(HANDLE(card), "bus_id", bus_id, sizeof bus_id) == NVML_SUCCESS; card++) {
-        if (strcmp(bus_id, wanted)) continue;
-        TRY(nvmlDeviceGetHandleByIndex_v2(card, device));
-        return check(*device, __func__);
-    }
+    for (unsigned card = 0; text(HANDLE(card), "bus_id", bus_id, sizeof bus_id) == NVML_SUCCESS; card++)
+        if (!strcmp(bus_id, wanted)) return handle(card, __func__, device);
     return NVML_ERROR_NOT_FOUND;
 }
 
@@ -219,7 +243,8 @@ nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t *ou
 #endif
 
 static nvmlReturn_t processes(nvmlDevice_t device, char context, unsigned *count, void *list, size_t entry_size) {
-    TRY(check_usage(device, "no_process_lists"));
+    if (has(PARENT(device), "no_process_lists")) return NVML_ERROR_NOT_SUPPORTED;
+    if (has(device, "mig")) return NVML_ERROR_NO_PERMISSION;
     nvmlProcessInfo_v2_t process = {0, 0, GPU_INSTANCE(SLOT(device)), COMPUTE_INSTANCE(SLOT(device))};
     unsigned room = *count;
     char contexts[4];
@@ -297,6 +322,7 @@ nvmlReturn_t nvmlDeviceGetNvLinkRemotePciInfo_v2(nvmlDevice_t device, unsigned l
 }
 
 nvmlReturn_t nvmlEventSetCreate(nvmlEventSet_t *set) {
+    begin(NODE, __func__);
     if (!sessions) return NVML_ERROR_UNINITIALIZED;
     if (!(*set = calloc(1, sizeof **set))) return NVML_ERROR_UNKNOWN;
     (*set)->inotify = inotify_init1(IN_CLOEXEC);
@@ -305,6 +331,7 @@ nvmlReturn_t nvmlEventSetCreate(nvmlEventSet_t *set) {
 }
 
 nvmlReturn_t nvmlEventSetFree(nvmlEventSet_t set) {
+    begin(NODE, __func__);
     close(set->inotify);
     free(set);
     return NVML_SUCCESS;

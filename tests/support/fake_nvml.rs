@@ -13,6 +13,7 @@ use std::{
     os::unix::fs::symlink,
     path::{Path, PathBuf},
     sync::atomic::{AtomicU32, Ordering},
+    time::Duration,
 };
 
 pub use build::Release;
@@ -30,6 +31,14 @@ pub struct FakeNvml {
     /// By node index: the card's number, and the MIG slot.
     gpus: BTreeMap<u16, (usize, Option<u8>)>,
     serial: AtomicU32,
+}
+
+/// One call of the library. Waits for events are left out.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Call {
+    /// NVML's index, which is the node's where all GPUs are NVIDIA's and whole. None for a call such as `nvmlInit_v2`.
+    pub card: Option<u16>,
+    pub name: String,
 }
 
 impl FakeNvml {
@@ -163,6 +172,31 @@ impl FakeNvml {
 
     pub fn set_init_hung(&self, hung: bool) {
         flag(&self.dir.join("hung"), hung);
+    }
+
+    /// From now on every call takes this long.
+    pub fn set_delay(&self, delay: Duration) {
+        put(&self.dir.join("delay"), delay.as_micros());
+    }
+
+    /// Whether a process's delayed calls take turns, as behind one lock in the driver. Otherwise they overlap.
+    pub fn set_serialised(&self, serialised: bool) {
+        flag(&self.dir.join("serialised"), serialised);
+    }
+
+    /// Starts the log of calls afresh. Processes of other users are not logged.
+    pub fn log_calls(&self) {
+        put(&self.dir.join("calls"), "");
+    }
+
+    /// The calls that have begun since [`Self::log_calls`], in that order.
+    pub fn calls(&self) -> Vec<Call> {
+        let log = fs::read_to_string(self.dir.join("calls")).expect("log_calls comes first");
+        let call = |(card, name): (&str, &str)| Call { card: card.parse().ok(), name: name.to_owned() };
+        log.split_inclusive('\n')
+            .filter_map(|line| line.strip_suffix('\n')?.split_once(' '))
+            .map(call)
+            .collect()
     }
 
     /// Its handle is refused, as in a device cgroup.

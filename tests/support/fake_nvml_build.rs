@@ -48,7 +48,9 @@ impl Release {
             fs::write(scratch.path().join("types.h"), TYPES).unwrap();
             let numbers = ["MAJOR", "MINOR"].iter().zip(self.version().split('.'));
             let status = Command::new("cc")
-                .args(["-shared", "-fPIC", "-Wall", "-Wextra", "-Werror", "-o", "fake.so", "fake.c"])
+                .args([
+                    "-shared", "-fPIC", "-pthread", "-Wall", "-Wextra", "-Werror", "-o", "fake.so", "fake.c",
+                ])
                 .args(numbers.map(|(name, number)| format!("-D{name}={number}")))
                 .args([format!("-DVERSION={:?}", self.version()), format!("-DHEADER={header:?}")])
                 // With NVIDIA's header, a function that it does not declare is a mistake.
