@@ -18,8 +18,9 @@ use crate::{
     Failure, InheritedSignals,
     fence::Fence,
     launch::{self, deepspeed, pmix},
+    multiplexer,
     preload::PmixArgs,
-    seat, tmux,
+    seat,
 };
 
 /// How many characters of each end of a command line are sent. The broker shortens it further.
@@ -86,7 +87,7 @@ impl Task {
         (request.command, request.holder_is_job) = (self.describe(), true);
         let stands_alone = request.launch.is_none() && !request.from_hook;
         if stands_alone {
-            tmux::refuse_a_running_server(&self.program, &self.words)?;
+            multiplexer::refuse_a_running_server(&self.program, &self.words)?;
         }
         let deepspeed = deepspeed::Runner::of(&self.words);
         launch::default_to(&mut request, deepspeed.as_ref().and_then(|runner| runner.gpus));
@@ -96,7 +97,8 @@ impl Task {
             pmix::asking_if_needed(request, |request| seat::acquire_once(request, &location, verbose))?;
         // One may have started during the wait.
         if stands_alone {
-            tmux::refuse_a_running_server(&self.program, &self.words)?;
+            multiplexer::refuse_a_running_server(&self.program, &self.words)?;
+            self.added.extend(multiplexer::confine(&self.program, &mut self.words, &grant));
         }
         seat::bind(None, &grant)?;
         if let Some(fence) = fence {

@@ -45,10 +45,10 @@ pub enum Failure {
     )]
     DeepSpeedLeavesLease(String),
     #[error(
-        "a tmux server already runs, and it would start the command outside this lease; ask inside the window, \
-         as in `tmux new -d 'gpubroker run CMD'`"
+        "a {program} server already runs, and it would start the command outside this lease; ask inside the \
+         window, as in `{remedy}`"
     )]
-    TmuxServerRuns,
+    ServerRuns { program: &'static str, remedy: &'static str },
     #[error("cannot start: {0}; check the limit on open files")]
     NoRuntime(io::Error),
 }

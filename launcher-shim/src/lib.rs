@@ -5,11 +5,11 @@ mod failure;
 mod fence;
 mod hooks;
 pub mod launch;
+mod multiplexer;
 pub mod options;
 mod preload;
 mod seat;
 mod signals;
-mod tmux;
 mod values;
 
 use std::ffi::OsString;

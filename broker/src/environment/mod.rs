@@ -28,6 +28,9 @@ pub const LEASE: &str = "GPUBROKER_LEASE";
 pub const MARK: &str = "GPUBROKER_LEASE_MARK";
 /// Unlike the mark, no other user can read it.
 pub const PROOF: &str = "GPUBROKER_LEASE_PROOF";
+/// The mark of the seat in which `run` started a tmux server. A window without that seat's own variables
+/// is outside it, though it inherits the server's limits.
+pub const TOLD_SERVER: &str = "GPUBROKER_LEASE_TMUX";
 
 /// The lease that a launch's ranks are to be served from. Unlike a mark, it is the same on every node.
 pub const RESERVATION: &str = "GPUBROKER_LEASE_RESERVATION";

@@ -10,7 +10,7 @@ use std::{
 
 use procfs::process::{Stat, StatFlags};
 
-use super::{command_line, lineage, started};
+use super::{command_line, lineage, marks::is_window_in, started};
 use crate::{
     clock,
     ids::{Process, Uid},
@@ -60,10 +60,17 @@ impl Found {
             BTreeMap::from_iter(marked.iter().map(|(&each, stat)| (each, Role::of(stat, search.uid))));
         let is_server = |process: Process| roles.get(&process) == Some(&Role::Server);
         let servers = Vec::from_iter(roles.keys().copied().filter(|&process| is_server(process)));
-        let mut found = Self::default();
+        let (mut found, mut told) = (Self::default(), BTreeSet::new());
         for (&process, stat) in marked.iter().filter(|(process, _)| !is_server(**process)) {
             let ancestry = servers.first().into_iter().flat_map(|_| lineage(process.pid));
-            match Window::around(&Vec::from_iter(ancestry.map(|each| each.process)), is_server) {
+            let window = Window::around(&Vec::from_iter(ancestry.map(|each| each.process)), is_server);
+            let is_inside = window.and_then(|window| {
+                [process, window.leader].into_iter().find_map(|each| is_window_in(search.mark, each.pid))
+            });
+            told.extend(is_inside.and(window).map(|window| window.server));
+            // Where the variables do not say whose a window is, its age must.
+            match window.filter(|_| is_inside.is_none()) {
+                _ if is_inside == Some(false) => {}
                 Some(window) if window.is_later_than(&search.windows) => {}
                 // `ssh-agent CMD` becomes the command, and its fork is the agent.
                 _ if roles[&process] == Role::Helper => {
@@ -80,8 +87,10 @@ impl Found {
             }
         }
         // `screen -dm` returns before its window is open.
-        let has_opened =
-            |server| found.windows.iter().chain(&search.windows).any(|window| window.server == server);
+        let has_opened = |server| {
+            told.contains(&server)
+                || found.windows.iter().chain(&search.windows).any(|window| window.server == server)
+        };
         found.is_too_early |= servers.into_iter().any(|server| !has_opened(server) && is_young(server));
         found
     }

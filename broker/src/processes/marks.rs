@@ -60,6 +60,22 @@ pub(super) fn soft_limit(pid: u32) -> Option<u64> {
     }
 }
 
+/// The one that `acquire` gives a shell inside another lease.
+pub(super) fn subshell_mark(pid: u32) -> Option<Mark> {
+    match Limits::from_file(format!("/proc/{pid}/limits")).ok()?.max_realtime_timeout.soft_limit {
+        LimitValue::Value(number) => Some(Mark(number)),
+        LimitValue::Unlimited => None,
+    }
+}
+
+/// Whether a process in a window is in the seat, if its tmux server was told to give the seat's variables
+/// only to the job's sessions. It can block.
+pub(super) fn is_window_in(mark: Mark, pid: u32) -> Option<bool> {
+    let variables = environment_of(pid).ok()??;
+    let has_mark = |name| find_variable(&variables, name) == Some(mark.0.to_string());
+    has_mark(environment::TOLD_SERVER).then(|| has_mark(environment::MARK))
+}
+
 pub(super) fn find_variable(environment: &[u8], name: &str) -> Option<String> {
     let mut entries = environment.split(|&byte| byte == 0);
     let value = entries.find_map(|entry| entry.strip_prefix(name.as_bytes())?.strip_prefix(b"="))?;

@@ -66,9 +66,12 @@ pub(super) fn caller(
     process: Option<Process>,
     own_words: Option<&v1::Caller>,
 ) -> Caller {
-    let named = own_words.and_then(|caller| caller.environment.get(environment::MARK)?.parse().ok());
+    let number = |name| own_words.and_then(|caller| caller.environment.get(name)?.parse::<u64>().ok());
+    let named = number(environment::MARK);
     let named_mark = named.and_then(|number| settings.tag.recognise(number));
     let inherited_mark = peer.process.and_then(|process| processes::limit_mark(settings.tag, process.pid));
+    let inherited_mark = inherited_mark
+        .filter(|mark| named == Some(mark.0) || number(environment::TOLD_SERVER) != Some(mark.0));
     let lineage = lineage_of(named_mark.or(inherited_mark).and(process));
     let foreign_mark = named.filter(|_| named_mark.is_none()).map(Mark);
     Caller { uid: peer.uid, process: peer.process, named_mark, foreign_mark, inherited_mark, lineage }

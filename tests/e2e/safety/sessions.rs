@@ -191,3 +191,59 @@ fn a_command_for_a_tmux_server_that_already_runs_is_refused() {
     host.run(&format!("gpubroker run {tmux} list-sessions")).ok();
     host.becomes_idle();
 }
+
+#[test]
+#[cfg_attr(not(have_tools), ignore = "needs screen")]
+fn a_command_for_a_screen_session_that_already_runs_is_refused() {
+    let mut host = Host::simulating("p4d");
+    host.set("SCREENDIR", host.path("screens"));
+    let _gate = host.gate("first");
+    host.run("screen -dmS job hold first").ok();
+    let inside = format!("STY={}", host.seat("first").get("STY"));
+    for line in ["gpubroker run screen -S job -X screen true", &format!("{inside} gpubroker run screen true")]
+    {
+        host.run(line).fails(125, &["screen -X screen gpubroker run CMD"]);
+    }
+    host.run("gpubroker run screen -S job -X title quiet").ok();
+    host.run(&format!("{inside} gpubroker run screen -dm true -X screen")).ok();
+}
+
+#[test]
+#[cfg_attr(not(have_tools), ignore = "needs tmux")]
+fn a_tmux_session_has_the_leases_variables_and_holds_it_only_if_the_job_opened_it() {
+    let host = Host::simulating("p4d");
+    let tmux = "tmux -S tmux.socket";
+    let [running, first, second, _later] = ["running", "first", "second", "later"].map(|tag| host.gate(tag));
+    // The client runs on, so the job has not ended when the other session comes.
+    let job = host.start(&format!("gpubroker run {tmux} new -d -s job hold first \\; run 'hold running'"));
+    let gpus = host.seat("first").gpus().to_owned();
+    host.run(&format!("{tmux} new -d 'gpubroker run --gpus 2 hold run; hold later'")).ok();
+    let later = host.seat("later");
+    assert!(!host.seat("run").gpus().contains(&gpus));
+    let variables = host.run(&format!("tr '\\0' '\\n' < /proc/{}/environ", later.pid()));
+    assert!(!variables.ok().contains("CUDA_VISIBLE_DEVICES"), "{variables:?}");
+    drop(running);
+    job.finish().ok();
+
+    host.run(&format!("{tmux} neww -t job: hold second")).ok();
+    let window = host.seat("second");
+    assert_eq!(window.get("CUDA_VISIBLE_DEVICES"), gpus);
+    drop(first);
+    host.status_when("the second window to hold the seat", |status| {
+        status.leases[0].seats[0].processes.iter().map(|process| process.pid).eq([window.pid()])
+    });
+    drop(second);
+    host.becomes_idle();
+    assert!(is_running(later.pid()));
+}
+
+#[test]
+#[cfg_attr(not(have_tools), ignore = "needs tmux")]
+fn later_sessions_of_a_server_that_a_script_started_are_outside_the_lease() {
+    let new = "tmux -S tmux.socket new -d";
+    only_the_jobs_windows_hold_its_seat(
+        &format!("env {new}"),
+        new,
+        "tmux -S tmux.socket display -p '#{pid}'",
+    );
+}
