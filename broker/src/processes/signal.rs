@@ -54,6 +54,9 @@ pub fn signal_seat(order: &Signalling, mut found: Vec<Process>) -> Signalled {
     if let Some((notice, &first)) = order.notice.as_ref().zip(found.first()) {
         write_to_stderr(first, uid, notice).ok();
     }
+    if let Some(shell) = typing_shell(order) {
+        send(shell, kernel::Signal::INT).ok();
+    }
     for process in found {
         let signals: &[kernel::Signal] = match order.signal {
             // A stopped process acts on SIGTERM only once it runs.
@@ -68,6 +71,15 @@ pub fn signal_seat(order: &Signalling, mut found: Vec<Process>) -> Signalled {
         }
     }
     Signalled { job, shells }
+}
+
+/// An interactive shell that is still in the seat gets SIGINT first. As at Ctrl-C, it then drops the rest of
+/// a loop or a line, which would go on with the seat's variables.
+fn typing_shell(Signalling { signal, search, .. }: &Signalling) -> Option<Process> {
+    let shell = search.asker.as_ref().filter(|asker| asker.shell.is_some())?.process;
+    let has_left = search.spared.contains(&shell) || search.stay.is_some_and(|stay| stay.until.is_some());
+    let is_due = *signal == Signal::Term && !has_left && belongs_to(shell.pid, search.uid);
+    (is_due && is_interactive_shell(shell.pid, search.uid)).then_some(shell)
 }
 
 /// The start time is checked after the open, so a pidfd is of the same process. Without one, the pid

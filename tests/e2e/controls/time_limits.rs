@@ -123,3 +123,22 @@ fn max_time_is_the_default_and_the_most_that_may_be_asked() {
     }
     host.run("gpubroker run --time 121m true").fails(125, &["--max-time", "give 2h or less"]);
 }
+
+#[test]
+#[cfg_attr(not(have_tools), ignore = "needs tmux and zsh")]
+fn a_loop_that_was_typed_into_a_shell_ends_with_the_lease() {
+    for (shell, outer) in [("bash --norc", ""), ("zsh -f", ""), ("bash --norc", "gpubroker run --gpus 2")] {
+        let host = Host::simulating("p4d");
+        let _gate = host.gate("step");
+        // tmux is only the terminal.
+        let type_in = |line: &str| _ = host.run(&format!("tmux -S socket send-keys '{line}' Enter")).ok();
+        host.run(&format!("tmux -S socket new -d '{outer} {shell}'")).ok();
+        type_in(r#"eval "$(gpubroker acquire --pid $$ --time 1h)"; for i in 1 2 3; do hold step; done"#);
+        let step = host.seat("step");
+        host.run(&format!("gpubroker cancel {}", step.lease())).ok();
+        host.status_when("the lease's end", |status| status.leases.iter().all(|it| it.id != step.lease()));
+        type_in("hold prompt; exit");
+        host.seat("prompt");
+        assert_eq!(host.seats_so_far("step").len(), 1, "{shell}");
+    }
+}
