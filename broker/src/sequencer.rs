@@ -43,7 +43,11 @@ pub struct Gathered {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Decision {
-    Turn,
+    Turn {
+        with_sequencer: bool,
+    },
+    /// Keep nothing, and do not start, until the next decision.
+    Pause,
     Go,
     Abort(String),
     GoAlone,
@@ -61,6 +65,9 @@ pub struct Sequencer {
     open: BTreeSet<(String, Number)>,
     parts: BTreeMap<(NodeId, PartId), Number>,
     last: Number,
+    /// Each node's latest connection, and the sequencer's own.
+    names: BTreeMap<String, NodeId>,
+    own: Option<NodeId>,
 }
 
 struct Launch {
@@ -71,8 +78,16 @@ struct Launch {
     /// Each node that has reported, with its part while that waits.
     nodes: BTreeMap<NodeId, Option<PartId>>,
     not_fitting: BTreeSet<NodeId>,
+    /// One of its nodes has fallen silent.
+    is_paused: bool,
     /// What its late parts are told.
     verdict: Option<Decision>,
+}
+
+impl Launch {
+    fn tell_all(&self, decision: &Decision) -> Outbox {
+        self.nodes.iter().filter_map(|(node, part)| Some((*node, (*part)?, decision.clone()))).collect()
+    }
 }
 
 impl Sequencer {
@@ -86,7 +101,7 @@ impl Sequencer {
             (News::Fits, Some(number)) => {
                 let all_fit = self.launches.get_mut(&number).is_some_and(|launch| {
                     launch.not_fitting.remove(&node);
-                    launch.not_fitting.is_empty() && launch.ranks_missing == 0
+                    launch.not_fitting.is_empty() && launch.ranks_missing == 0 && !launch.is_paused
                 });
                 if all_fit { self.conclude(number, Decision::Go) } else { Outbox::new() }
             }
@@ -99,14 +114,36 @@ impl Sequencer {
 
     /// The node may still be running, and falls back to the bounded wait. So its launches must too.
     pub fn node_lost(&mut self, node: NodeId) -> Outbox {
-        let own = self.parts.range((node, PartId(0))..=(node, PartId(u64::MAX)));
-        let numbers: Vec<Number> = own.map(|(_, number)| *number).collect();
-        numbers.into_iter().flat_map(|number| self.conclude(number, Decision::GoAlone)).collect()
+        self.launches_of(node)
+            .into_iter()
+            .flat_map(|number| self.conclude(number, Decision::GoAlone))
+            .collect()
+    }
+
+    /// The node may be frozen, so its launches wait until it joins again.
+    pub fn node_silent(&mut self, node: NodeId) -> Outbox {
+        let mut outbox = Outbox::new();
+        for number in self.launches_of(node) {
+            let Some(launch) = self.launches.get_mut(&number) else { continue };
+            launch.is_paused = true;
+            outbox.extend(launch.tell_all(&Decision::Pause));
+        }
+        outbox
+    }
+
+    /// A node's parts do not outlast the connection that reported them.
+    pub fn join(&mut self, node: NodeId, name: String, is_own: bool) -> Outbox {
+        self.own = if is_own { Some(node) } else { self.own };
+        self.names.insert(name, node).map(|last| self.node_lost(last)).unwrap_or_default()
     }
 
     #[cfg(test)]
     pub fn is_empty(&self) -> bool {
         self.parts.is_empty()
+    }
+
+    fn launches_of(&self, node: NodeId) -> Vec<Number> {
+        self.parts.range((node, PartId(0))..=(node, PartId(u64::MAX))).map(|(_, number)| *number).collect()
     }
 
     fn gather(&mut self, now: Moment, node: NodeId, part: PartId, gathered: Gathered) -> Outbox {
@@ -135,6 +172,7 @@ impl Sequencer {
             ranks_missing: gathered.world_size,
             nodes: BTreeMap::new(),
             not_fitting: BTreeSet::new(),
+            is_paused: false,
             verdict: None,
         });
         launch.ranks_missing = launch.ranks_missing.saturating_sub(gathered.local_size);
@@ -150,9 +188,11 @@ impl Sequencer {
         }
         if launch.ranks_missing == 0 {
             self.open.remove(&(launch.name.clone(), number));
-            outbox.extend(
-                launch.nodes.iter().filter_map(|(node, part)| Some((*node, (*part)?, Decision::Turn))),
-            );
+            let with_sequencer = self.own.is_some_and(|own| matches!(launch.nodes.get(&own), Some(Some(_))));
+            outbox.extend(launch.tell_all(&Decision::Turn { with_sequencer }));
+            if launch.is_paused {
+                outbox.extend(launch.tell_all(&Decision::Pause));
+            }
             if launch.not_fitting.is_empty() {
                 self.launches.remove(&number);
             }

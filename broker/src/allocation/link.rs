@@ -9,8 +9,9 @@ use gpubroker_client::Allocation;
 use gpubroker_proto::v1::{self, sequencer_client::SequencerClient};
 use tokio::{sync::mpsc, time::interval};
 use tokio_stream::{StreamExt, wrappers::UnboundedReceiverStream};
+use tonic::{Request, metadata::MetadataValue};
 
-use super::{sequencing::SILENT_AFTER, wire};
+use super::{directory::node_name, sequencing::SILENT_AFTER, wire};
 use crate::{engine::Handle, ledger::Input};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
@@ -21,11 +22,15 @@ const WARN_AFTER: Duration = Duration::from_secs(2);
 pub(super) async fn maintain(allocation: Allocation, engine: Handle) {
     let (mut pause, mut warn_at) = (FIRST_PAUSE, None);
     loop {
-        let mut was_up = false;
-        let outcome = take_part(&allocation, &engine, &mut was_up).await;
+        let mut joined = None;
+        let outcome = take_part(&allocation, &engine, &mut joined).await;
         let cause = outcome.err().map(|error| error.to_string());
-        if was_up {
+        if let Some(name) = joined {
             tracing::info!(cause, "lost the sequencer");
+            engine.tell(Input::SequencerSilent);
+            while allocation.is_silent(&name).await {
+                tokio::time::sleep(LONGEST_PAUSE.mul_f64(fastrand::f64())).await;
+            }
             engine.set_sequencer(None);
             (pause, warn_at) = (FIRST_PAUSE, Some(Instant::now() + WARN_AFTER));
         } else if warn_at.take_if(|at| *at <= Instant::now()).is_some() {
@@ -42,7 +47,7 @@ pub(super) async fn maintain(allocation: Allocation, engine: Handle) {
 async fn take_part(
     allocation: &Allocation,
     engine: &Handle,
-    was_up: &mut bool,
+    joined: &mut Option<String>,
 ) -> Result<(), Box<dyn Error + Send + Sync>> {
     // A shared file system may hang, and the ledger runs on this thread.
     let lookup = allocation.clone();
@@ -51,9 +56,11 @@ async fn take_part(
     let news = UnboundedReceiverStream::new(news).timeout_repeating(interval(SILENT_AFTER / 4)).map(|news| {
         news.map_or_else(|_| v1::PartNews::default(), |(part, news)| wire::encode_news(part, news))
     });
-    let mut decisions = SequencerClient::new(allocation.channel(&name)).join(news).await?.into_inner();
+    let mut request = Request::new(news);
+    request.metadata_mut().insert_bin(wire::NODE_NAME, MetadataValue::from_bytes(node_name().as_bytes()));
+    let mut decisions = SequencerClient::new(allocation.channel(&name)).join(request).await?.into_inner();
 
-    *was_up = true;
+    *joined = Some(name.clone());
     tracing::info!(sequencer = ?name, "launches that span nodes are ordered");
     engine.set_sequencer(Some(sender));
     while let Some(message) = decisions.message().await? {

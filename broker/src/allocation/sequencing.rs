@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeMap,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use gpubroker_proto::v1::{self, sequencer_server};
@@ -11,14 +11,14 @@ use tokio::{sync::mpsc, time::timeout};
 use tokio_stream::{StreamExt, wrappers::UnboundedReceiverStream};
 use tonic::{Request, Response, Status, Streaming, codegen::BoxStream};
 
-use super::wire;
+use super::{directory::node_name, wire};
 use crate::{
     clock,
     sequencer::{NodeId, Outbox, Sequencer},
     service::Peer,
 };
 
-/// A node that has sent nothing for this long is lost. TCP cannot tell, since the kernel answers for a
+/// A node that has sent nothing for this long is silent. TCP cannot tell, since the kernel answers for a
 /// stopped broker.
 pub(super) const SILENT_AFTER: Duration = Duration::from_secs(10);
 
@@ -67,15 +67,24 @@ impl sequencer_server::Sequencer for Sequencing {
             state.nodes.insert(node, sender);
             node
         };
+        let name = request.metadata().get_bin(wire::NODE_NAME).and_then(|name| name.to_bytes().ok());
+        let name = String::from_utf8_lossy(&name.unwrap_or_default()).into_owned();
+        self.decide(|sequencer| sequencer.join(node, name.clone(), name == node_name()));
         let (this, mut messages) = (self.clone(), request.into_inner());
         tokio::spawn(async move {
+            let mut last_heard = Instant::now();
             while let Ok(Ok(Some(message))) = timeout(SILENT_AFTER, messages.message()).await {
+                last_heard = Instant::now();
                 if let Some((part, news)) = wire::decode_news(message) {
                     this.decide(|sequencer| sequencer.hear(clock::now(), node, part, news));
                 }
             }
             this.state().nodes.remove(&node);
-            this.decide(|sequencer| sequencer.node_lost(node));
+            // TCP may give up on a cut link a little sooner.
+            match last_heard.elapsed() > SILENT_AFTER / 2 {
+                true => this.decide(|sequencer| sequencer.node_silent(node)),
+                false => this.decide(|sequencer| sequencer.node_lost(node)),
+            }
         });
         Ok(Response::new(Box::pin(UnboundedReceiverStream::new(decisions).map(Ok))))
     }

@@ -33,6 +33,8 @@ pub enum Input {
     Locks(Box<[Locks; 2]>),
     /// Whether the allocation's sequencer can be reached.
     SequencerLink(bool),
+    /// It cannot be reached, and may be frozen or cut off. `SequencerLink` follows once that is known.
+    SequencerSilent,
     Decided(PartId, Decision),
     /// The outcome of storing the last changes. It decides the grants among them.
     Stored(Result<(), String>),

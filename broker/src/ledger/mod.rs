@@ -140,6 +140,9 @@ impl Ledger {
                 .set_sequencer(cx, is_up)
                 .into_iter()
                 .for_each(|each| leaving::relocate(cx, parts, each)),
+            Input::SequencerSilent => {
+                parts.spanning.note_silence().into_iter().for_each(|each| leaving::relocate(cx, parts, each))
+            }
             Input::Decided(part, decision) => parts
                 .spanning
                 .decided(part, decision)

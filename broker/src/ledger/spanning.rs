@@ -3,6 +3,7 @@
 //! With a sequencer, each node queues such launches in one agreed order, and none starts anywhere
 //! before it fits everywhere. A part that has had its turn keeps it, and needs the sequencer no more
 //! to stay in order. Without a turn, a launch waits only so long behind another: see `deadlock`.
+//! While the broker of one of its parts is silent, a launch holds nothing and does not start.
 
 use std::{collections::BTreeMap, mem, time::Duration};
 
@@ -45,6 +46,8 @@ struct Part {
     membership: Membership,
     /// Whether its place in the queue is one that the nodes have agreed on.
     has_turn: bool,
+    /// Whether the sequencer's own node has a part.
+    with_sequencer: bool,
     /// `None` unless the sequencer knows of it.
     stage: Option<(PartId, Stage)>,
     /// The GPUs that are kept for it while it waits for the other parts.
@@ -63,6 +66,8 @@ enum Stage {
     /// It has said that it fits, and waits to hear the same of the others.
     Fits,
     Go,
+    /// Another part's broker is silent. Ranks that started now would only wait for that part's.
+    Paused,
 }
 
 /// What the queue is to do with a waiter.
@@ -81,12 +86,24 @@ impl Spanning {
     /// Parts that wait for the sequencer go on without it. Those that have no turn ask for one when it is back.
     pub(super) fn set_sequencer(&mut self, cx: &mut Context, is_up: bool) -> Vec<(LeaseId, Move)> {
         self.has_sequencer = is_up;
-        let orphans = Vec::from_iter(self.numbered.keys().copied().filter(|_| !is_up));
+        let orphans = Vec::from_iter(self.numbered.keys().copied());
         let is_unordered = |(_, part): &(&LeaseId, &Part)| !part.has_turn && part.stage.is_none();
         for id in Vec::from_iter(self.parts.iter().filter(is_unordered).map(|(&id, _)| id)) {
             self.ask_for_turn(cx, id, Stage::Belated, TURN_WITHIN);
         }
         orphans.into_iter().filter_map(|number| self.decided(number, Decision::GoAlone)).collect()
+    }
+
+    /// As when the sequencer is lost, but a launch with a part on its node waits to learn more.
+    pub(super) fn note_silence(&mut self) -> Vec<(LeaseId, Move)> {
+        self.has_sequencer = false;
+        let decide = |part: &Part| {
+            let (number, stage) = part.stage?;
+            let waits = stage == Stage::Paused || part.with_sequencer && stage != Stage::Go;
+            Some((number, if waits { Decision::Pause } else { Decision::GoAlone }))
+        };
+        let decisions = Vec::from_iter(self.parts.values().filter_map(decide));
+        decisions.into_iter().filter_map(|(number, decision)| self.decided(number, decision)).collect()
     }
 
     /// Returns the waiter's lane. It `has_turn` if it had one before a restart.
@@ -100,7 +117,15 @@ impl Spanning {
             return Lane::Open;
         }
         let (scope, reserved) = (waiter.scope(), Vec::new());
-        let part = Part { scope, membership, has_turn, stage: None, reserved, crossed_since: None };
+        let part = Part {
+            scope,
+            membership,
+            has_turn,
+            with_sequencer: false,
+            stage: None,
+            reserved,
+            crossed_since: None,
+        };
         self.parts.insert(waiter.id, part);
         self.next_look.get_or_insert(cx.now + LOOK_FOR_DEADLOCKS_EVERY);
         if has_turn {
@@ -145,14 +170,19 @@ impl Spanning {
         let part = self.parts.get_mut(&id)?;
         let (stage, change) = match (decision, part.stage?.1) {
             (Decision::Abort(cause), _) => return Some((id, Move::Out(Refusal::FailedElsewhere(cause)))),
-            (Decision::Turn, Stage::Awaited | Stage::Belated) => {
+            (Decision::Turn { with_sequencer }, Stage::Awaited | Stage::Belated) => {
+                part.with_sequencer = with_sequencer;
                 (Some(Stage::Given), Move::ToBack(Lane::Ordered))
             }
             (Decision::Go, Stage::Fits) => (Some(Stage::Go), Move::ToLane(Lane::Ordered)),
+            (Decision::Pause, Stage::Given | Stage::Fits) => {
+                part.reserved.clear();
+                (Some(Stage::Paused), Move::ToLane(Lane::Held))
+            }
             (Decision::GoAlone, Stage::Awaited) => (None, Move::ToBack(Lane::Unordered)),
             (Decision::GoAlone, Stage::Belated) => (None, Move::ToLane(Lane::Unordered)),
             (Decision::GoAlone, _) => (None, Move::ToLane(Lane::Ordered)),
-            (Decision::Turn | Decision::Go, _) => return None,
+            (Decision::Turn { .. } | Decision::Go | Decision::Pause, _) => return None,
         };
         part.has_turn |= stage.is_some();
         part.stage = stage.map(|stage| (number, stage));
@@ -207,6 +237,9 @@ impl Spanning {
             Some(Stage::Fits) => {
                 Some("this launch does not fit yet on another node; see `gpubroker status --all-nodes`")
             }
+            Some(Stage::Paused) => Some(
+                "the broker on another of this launch's nodes is silent; see `gpubroker status --all-nodes`",
+            ),
             _ => (!is_first_in_line).then_some("an earlier launch that spans nodes goes first"),
         }
     }
@@ -215,7 +248,8 @@ impl Spanning {
     pub(super) fn pop_suspects(&mut self, now: Moment) -> Vec<LeaseId> {
         let Some(at) = self.next_look.as_mut().filter(|at| **at <= now) else { return Vec::new() };
         *at = now + LOOK_FOR_DEADLOCKS_EVERY;
-        self.parts.keys().copied().collect()
+        let is_paused = |part: &Part| matches!(part.stage, Some((_, Stage::Paused)));
+        self.parts.iter().filter(|(_, part)| !is_paused(part)).map(|(&id, _)| id).collect()
     }
 
     /// `other` is a launch in the part's way that may itself be waiting for the part on another node.

@@ -137,6 +137,16 @@ impl Allocation {
             .connect_with_connector_lazy(connector)
     }
 
+    /// Whether the node's broker neither answers nor is known to have ended: it is frozen, or cut off.
+    pub async fn is_silent(&self, node: &str) -> bool {
+        use io::ErrorKind::{HostUnreachable, NetworkUnreachable, TimedOut};
+        match tokio::time::timeout(CONNECT_WITHIN, self.clone().connect(node.to_owned())).await {
+            Ok(Ok(_)) => false,
+            Ok(Err(error)) => matches!(error.kind(), HostUnreachable | NetworkUnreachable | TimedOut),
+            Err(_) => true,
+        }
+    }
+
     /// For a broker: accepts only clients with this allocation's certificate.
     pub fn server_tls(&self) -> Result<Arc<ServerConfig>, AllocationError> {
         let Credentials { authority, chain, key } = Credentials::read(&self.dir)?;

@@ -4,6 +4,10 @@ use gpubroker_proto::v1::GpuState;
 
 use super::*;
 
+fn is_paused(status: &v1::Status) -> bool {
+    status.leases.is_empty() && status.waiters.iter().any(|waiter| waiter.reason.contains("is silent"))
+}
+
 /// A launch runs on both nodes, and a second waits behind it.
 fn one_runs_and_one_waits(cluster: &Cluster, nodes: [usize; 2]) -> (impl Drop + use<>, [Job; 2]) {
     let gate = cluster.gate("first");
@@ -69,7 +73,7 @@ fn work_goes_on_when_the_sequencer_is_killed_and_order_returns_with_it() {
 
 #[test]
 #[cfg_attr(not(all(have_tools, have_root)), ignore = "needs MPI and root")]
-fn a_node_that_is_cut_off_falls_back_and_nobody_hangs() {
+fn a_launch_waits_whole_for_a_node_that_is_cut_off() {
     let cluster = Cluster::new(2);
     let gate = cluster.gate("local");
     let _local = cluster.on(2, "gpubroker run --gpus 2 occupy hold local");
@@ -82,12 +86,13 @@ fn a_node_that_is_cut_off_falls_back_and_nobody_hangs() {
     cluster.run("on-node switch ip link set node2 nomaster").ok();
     let table = cluster.on(1, "gpubroker status --all-nodes").finish();
     assert!(table.fails(125, &["no answer from node2"]).stdout.contains("node2: no answer"), "{table:?}");
-    cluster.seats("rank", 3);
-    cluster.node_when(2, "the loss", |status| !status.orders_launches);
     drop(gate);
-    cluster.seats("rank", 6);
+    for node in [1, 2] {
+        cluster.node_when(node, "a part that holds nothing", is_paused);
+    }
 
     cluster.run("on-node switch ip link set node2 master switch").ok();
+    cluster.seats("rank", 6);
     launch.finish().ok();
     cluster.node_when(2, "the sequencer's return", |status| status.orders_launches);
     cluster.all_become_idle();
@@ -138,7 +143,9 @@ fn gpus_do_not_stay_reserved_for_a_node_whose_broker_is_stopped() {
 
         let broker = cluster.node_when(stopped, "a broker", |_| true).broker_pid;
         cluster.on(stopped, &format!("kill -STOP {broker}")).finish().ok();
-        cluster.node_when(fits, "the reservation's end", |status| reserved(status) == 0);
+        cluster.node_when(fits, "the reservation's end", is_paused);
+        cluster.on(fits, "gpubroker run --gpus 4 --timeout 0 true").finish().ok();
+        assert!(cluster.seats_so_far("rank").is_empty());
         cluster.on(stopped, &format!("kill -CONT {broker}")).finish().ok();
         drop(gate);
         launch.finish().ok();

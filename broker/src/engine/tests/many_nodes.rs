@@ -31,6 +31,9 @@ enum Happening {
     LinkBreaks(usize),
     SequencerNotices(NodeId),
     LinkReturns(usize),
+    /// The node's broker does nothing for this long. Node 0's is the sequencer.
+    Freezes(usize, Duration),
+    SilenceIsNoticed(usize),
     NodeRestarts(usize),
     SequencerRestarts,
     Reads(usize, GpuIndex),
@@ -51,6 +54,7 @@ struct Cluster {
     links: Vec<Option<NodeId>>,
     /// When each link's last message arrives, so that none overtakes another.
     link_busy_until: Vec<Moment>,
+    frozen_until: Vec<Moment>,
     sequencer: Sequencer,
     agenda: BTreeMap<(Moment, u64), Happening>,
     wake_ups: BTreeSet<(Moment, usize)>,
@@ -77,6 +81,7 @@ impl Cluster {
         let mut cluster = Self {
             links: vec![None; nodes.len()],
             link_busy_until: vec![now; nodes.len()],
+            frozen_until: vec![now; nodes.len()],
             nodes,
             sequencer: Sequencer::default(),
             agenda: BTreeMap::new(),
@@ -135,13 +140,17 @@ impl Cluster {
         self.launches.push(launch);
     }
 
-    fn run(&mut self) {
-        let limit = self.now + Duration::from_secs(3 * 3600);
-        while let Some(((at, _), happening)) = self.agenda.pop_first() {
-            assert!(at < limit, "launches hang");
-            self.now = at;
+    fn run_until(&mut self, limit: Moment) {
+        while let Some(next) = self.agenda.first_entry().filter(|next| next.key().0 < limit) {
+            self.now = next.key().0;
+            let happening = next.remove();
             self.happen(happening);
         }
+    }
+
+    fn run(&mut self) {
+        self.run_until(self.now + Duration::from_secs(3 * 3600));
+        assert!(self.agenda.is_empty(), "launches hang");
         assert!(self.launches.iter().all(|launch| launch.has_ended) && self.sequencer.is_empty());
         self.nodes.iter().for_each(|node| check_is_empty(&node.ledger));
     }
@@ -149,6 +158,30 @@ impl Cluster {
     fn happen(&mut self, happening: Happening) {
         let now = self.now;
         match happening {
+            Happening::Arrives(node, ..)
+            | Happening::ToNode(node, ..)
+            | Happening::Searched(node, _)
+            | Happening::Wakes(node)
+                if now < self.frozen_until[node] =>
+            {
+                self.plan(self.frozen_until[node], happening)
+            }
+            Happening::ToSequencer(..) if now < self.frozen_until[0] => {
+                self.plan(self.frozen_until[0], happening)
+            }
+            Happening::Freezes(node, time) => {
+                self.frozen_until[node] = now + time;
+                self.plan(now + Duration::from_secs(10), Happening::SilenceIsNoticed(node));
+            }
+            Happening::SilenceIsNoticed(frozen) => {
+                for node in (0..self.nodes.len()).filter(|&node| frozen == 0 || node == frozen) {
+                    let Some(link) = self.links[node].take() else { continue };
+                    self.nodes[node].inputs.extend([Input::SequencerSilent]);
+                    self.plan(now, Happening::Wakes(node));
+                    self.on_sequencer(|sequencer| sequencer.node_silent(link));
+                    self.plan(self.frozen_until[frozen], Happening::LinkReturns(node));
+                }
+            }
             Happening::Arrives(node, call, request)
                 if !self.launches[self.launch_of[&(node, call)]].has_ended =>
             {
@@ -201,7 +234,9 @@ impl Cluster {
             Happening::SequencerNotices(link) => self.on_sequencer(|sequencer| sequencer.node_lost(link)),
             Happening::LinkReturns(node) => {
                 self.serial += 1;
-                self.links[node] = Some(NodeId(self.serial << 16 | node as u64));
+                let link = NodeId(self.serial << 16 | node as u64);
+                self.links[node] = Some(link);
+                self.on_sequencer(|sequencer| sequencer.join(link, node.to_string(), node == 0));
                 self.on_node(node, [Input::SequencerLink(true)]);
             }
             _ => {}
@@ -367,6 +402,36 @@ fn launches_that_came_while_the_sequencer_was_away_are_ordered_when_it_is_back()
     (0..2).for_each(|node| cluster.plan(cluster.now + Duration::from_secs(30), Happening::LinkReturns(node)));
     cluster.run();
     assert_eq!((cluster.started.len(), cluster.refusals), (3, vec![]));
+}
+
+#[test]
+fn a_launch_neither_starts_nor_keeps_gpus_while_the_broker_of_a_part_is_silent() {
+    let seconds = Duration::from_secs;
+    for [fits, frozen] in [[0, 1], [1, 0], [1, 2]] {
+        let mut cluster = Cluster::new(3, 0, Duration::from_millis(300));
+        let start = cluster.now;
+        cluster.launch(&[frozen], 4, start, Duration::ZERO);
+        cluster.launches[0].runs_for = Some(seconds(400));
+        cluster.launch(&[fits, frozen], 4, start + seconds(1), Duration::ZERO);
+        cluster.plan(start + seconds(5), Happening::Freezes(frozen, seconds(300)));
+        cluster.launch(&[fits], 4, start + seconds(6), Duration::ZERO);
+        cluster.run_until(start + seconds(300));
+        assert_eq!((&cluster.started[..], cluster.launches[1].granted), (&[0, 2][..], 0));
+        cluster.run();
+        assert_eq!((cluster.started, cluster.refusals), (vec![0, 2, 1], vec![]));
+    }
+}
+
+#[test]
+fn a_silent_sequencer_delays_no_launch_on_other_nodes() {
+    let mut cluster = Cluster::new(3, 0, Duration::from_millis(300));
+    let (start, seconds) = (cluster.now, Duration::from_secs);
+    cluster.launch(&[2], 4, start, Duration::ZERO);
+    cluster.launches[0].runs_for = Some(seconds(30));
+    cluster.launch(&[1, 2], 4, start + seconds(1), Duration::ZERO);
+    cluster.plan(start + seconds(5), Happening::Freezes(0, seconds(300)));
+    cluster.run_until(start + seconds(60));
+    assert_eq!(cluster.started, [0, 1]);
 }
 
 #[test]

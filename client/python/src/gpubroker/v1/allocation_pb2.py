@@ -17,7 +17,7 @@ from gpubroker.v1 import reservation_pb2 as gpubroker_dot_v1_dot_reservation__pb
 from gpubroker.v1 import status_pb2 as gpubroker_dot_v1_dot_status__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dgpubroker/v1/allocation.proto\x12\x0cgpubroker.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1egpubroker/v1/reservation.proto\x1a\x19gpubroker/v1/status.proto\"\x88\x01\n\x08PartNews\x12\x0c\n\x04part\x18\x01 \x01(\x04\x12.\n\x08gathered\x18\x02 \x01(\x0b\x32\x1a.gpubroker.v1.PartGatheredH\x00\x12\x0e\n\x04\x66its\x18\x03 \x01(\x08H\x00\x12\x10\n\x06\x66\x61iled\x18\x04 \x01(\tH\x00\x12\x14\n\ngoes_alone\x18\x05 \x01(\x08H\x00\x42\x06\n\x04news\"}\n\x0cPartGathered\x12\x0e\n\x06launch\x18\x01 \x01(\t\x12\x12\n\nlocal_size\x18\x02 \x01(\r\x12\x12\n\nworld_size\x18\x03 \x01(\r\x12\r\n\x05waits\x18\x04 \x01(\x08\x12&\n\x03\x61ge\x18\x05 \x01(\x0b\x32\x19.google.protobuf.Duration\"k\n\x0cPartDecision\x12\x0c\n\x04part\x18\x01 \x01(\x04\x12\x0e\n\x04turn\x18\x02 \x01(\x08H\x00\x12\x0c\n\x02go\x18\x03 \x01(\x08H\x00\x12\x0f\n\x05\x61\x62ort\x18\x04 \x01(\tH\x00\x12\x12\n\x08go_alone\x18\x05 \x01(\x08H\x00\x42\n\n\x08\x64\x65\x63ision\"_\n\x10\x41llocationStatus\x12\'\n\x05nodes\x18\x01 \x03(\x0b\x32\x18.gpubroker.v1.NodeStatus\x12\"\n\x05queue\x18\x02 \x01(\x0b\x32\x13.gpubroker.v1.Queue\"`\n\nNodeStatus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12&\n\x06status\x18\x02 \x01(\x0b\x32\x14.gpubroker.v1.StatusH\x00\x12\x11\n\x07problem\x18\x03 \x01(\tH\x00\x42\t\n\x07outcome2K\n\tSequencer\x12>\n\x04Join\x12\x16.gpubroker.v1.PartNews\x1a\x1a.gpubroker.v1.PartDecision(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dgpubroker/v1/allocation.proto\x12\x0cgpubroker.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1egpubroker/v1/reservation.proto\x1a\x19gpubroker/v1/status.proto\"\x88\x01\n\x08PartNews\x12\x0c\n\x04part\x18\x01 \x01(\x04\x12.\n\x08gathered\x18\x02 \x01(\x0b\x32\x1a.gpubroker.v1.PartGatheredH\x00\x12\x0e\n\x04\x66its\x18\x03 \x01(\x08H\x00\x12\x10\n\x06\x66\x61iled\x18\x04 \x01(\tH\x00\x12\x14\n\ngoes_alone\x18\x05 \x01(\x08H\x00\x42\x06\n\x04news\"}\n\x0cPartGathered\x12\x0e\n\x06launch\x18\x01 \x01(\t\x12\x12\n\nlocal_size\x18\x02 \x01(\r\x12\x12\n\nworld_size\x18\x03 \x01(\r\x12\r\n\x05waits\x18\x04 \x01(\x08\x12&\n\x03\x61ge\x18\x05 \x01(\x0b\x32\x19.google.protobuf.Duration\"\x94\x01\n\x0cPartDecision\x12\x0c\n\x04part\x18\x01 \x01(\x04\x12\x0e\n\x04turn\x18\x02 \x01(\x08H\x00\x12\x0c\n\x02go\x18\x03 \x01(\x08H\x00\x12\x0f\n\x05\x61\x62ort\x18\x04 \x01(\tH\x00\x12\x12\n\x08go_alone\x18\x05 \x01(\x08H\x00\x12\x0f\n\x05pause\x18\x06 \x01(\x08H\x00\x12\x16\n\x0ewith_sequencer\x18\x07 \x01(\x08\x42\n\n\x08\x64\x65\x63ision\"_\n\x10\x41llocationStatus\x12\'\n\x05nodes\x18\x01 \x03(\x0b\x32\x18.gpubroker.v1.NodeStatus\x12\"\n\x05queue\x18\x02 \x01(\x0b\x32\x13.gpubroker.v1.Queue\"`\n\nNodeStatus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12&\n\x06status\x18\x02 \x01(\x0b\x32\x14.gpubroker.v1.StatusH\x00\x12\x11\n\x07problem\x18\x03 \x01(\tH\x00\x42\t\n\x07outcome2K\n\tSequencer\x12>\n\x04Join\x12\x16.gpubroker.v1.PartNews\x1a\x1a.gpubroker.v1.PartDecision(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -28,12 +28,12 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_PARTNEWS']._serialized_end=275
   _globals['_PARTGATHERED']._serialized_start=277
   _globals['_PARTGATHERED']._serialized_end=402
-  _globals['_PARTDECISION']._serialized_start=404
-  _globals['_PARTDECISION']._serialized_end=511
-  _globals['_ALLOCATIONSTATUS']._serialized_start=513
-  _globals['_ALLOCATIONSTATUS']._serialized_end=608
-  _globals['_NODESTATUS']._serialized_start=610
-  _globals['_NODESTATUS']._serialized_end=706
-  _globals['_SEQUENCER']._serialized_start=708
-  _globals['_SEQUENCER']._serialized_end=783
+  _globals['_PARTDECISION']._serialized_start=405
+  _globals['_PARTDECISION']._serialized_end=553
+  _globals['_ALLOCATIONSTATUS']._serialized_start=555
+  _globals['_ALLOCATIONSTATUS']._serialized_end=650
+  _globals['_NODESTATUS']._serialized_start=652
+  _globals['_NODESTATUS']._serialized_end=748
+  _globals['_SEQUENCER']._serialized_start=750
+  _globals['_SEQUENCER']._serialized_end=825
 # @@protoc_insertion_point(module_scope)

@@ -37,18 +37,22 @@ class PartGathered(_message.Message):
     def __init__(self, launch: _Optional[str] = ..., local_size: _Optional[int] = ..., world_size: _Optional[int] = ..., waits: bool = ..., age: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ...) -> None: ...
 
 class PartDecision(_message.Message):
-    __slots__ = ("part", "turn", "go", "abort", "go_alone")
+    __slots__ = ("part", "turn", "go", "abort", "go_alone", "pause", "with_sequencer")
     PART_FIELD_NUMBER: _ClassVar[int]
     TURN_FIELD_NUMBER: _ClassVar[int]
     GO_FIELD_NUMBER: _ClassVar[int]
     ABORT_FIELD_NUMBER: _ClassVar[int]
     GO_ALONE_FIELD_NUMBER: _ClassVar[int]
+    PAUSE_FIELD_NUMBER: _ClassVar[int]
+    WITH_SEQUENCER_FIELD_NUMBER: _ClassVar[int]
     part: int
     turn: bool
     go: bool
     abort: str
     go_alone: bool
-    def __init__(self, part: _Optional[int] = ..., turn: bool = ..., go: bool = ..., abort: _Optional[str] = ..., go_alone: bool = ...) -> None: ...
+    pause: bool
+    with_sequencer: bool
+    def __init__(self, part: _Optional[int] = ..., turn: bool = ..., go: bool = ..., abort: _Optional[str] = ..., go_alone: bool = ..., pause: bool = ..., with_sequencer: bool = ...) -> None: ...
 
 class AllocationStatus(_message.Message):
     __slots__ = ("nodes", "queue")
