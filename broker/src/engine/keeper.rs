@@ -3,14 +3,20 @@
 //! It shares the broker's open lock files, so there is no gap, and it is sent every change to a seat. When
 //! that stream ends, it steps a ledger of its own, which grants nothing. It exits with the last lease, or
 //! when the ledger's next broker has posted the same locks.
+//!
+//! It does the same for a broker that is stopped, as by SIGSTOP. Only one of the two may change the locks,
+//! so the broker puts a token aside between its steps. One that finds the token gone posts its locks anew.
 
 use std::{
     collections::BTreeSet,
     io::{self, BufRead, BufReader, IoSlice, IoSliceMut, Write},
-    mem::MaybeUninit,
+    mem::{self, MaybeUninit},
     os::{
-        fd::OwnedFd,
-        unix::{net::UnixStream, process::CommandExt},
+        fd::{AsFd, OwnedFd},
+        unix::{
+            net::{UnixDatagram, UnixStream},
+            process::{CommandExt, parent_id},
+        },
     },
     process::{Child, Command, Stdio},
     sync::Arc,
@@ -32,10 +38,10 @@ use crate::{
     clock,
     ids::{BrokerTag, Moment},
     inventory::Inventory,
-    ledger::{Change, Drivers, Effect, Ledger, Locks, Search, Setup},
+    ledger::{Change, Drivers, Effect, Ledger, Locks, Observer, Search, Setup},
     locks::{LockFiles, Term},
     placement::Node,
-    processes::Kernel,
+    processes::{self, Kernel},
     store::Replica,
 };
 
@@ -44,12 +50,16 @@ const NAME: &std::ffi::CStr = c"gpu-lock-keeper";
 /// One that reads nothing for this long is replaced.
 const READS_WITHIN: Duration = Duration::from_secs(2);
 const LOOK_FOR_SUCCESSOR_EVERY: Duration = Duration::from_millis(50);
+const LOOK_FOR_A_STOP_EVERY: Duration = Duration::from_secs(1);
 const PIDFD_BUDGET: usize = 512;
 
 /// The broker's end. Dropping it leaves the locks to the keeper.
 pub(super) struct Keeper {
     process: Child,
     stream: UnixStream,
+    /// The token is a datagram. It is put into the first, and either process takes it from the second.
+    token: (UnixDatagram, UnixDatagram),
+    is_token_aside: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -63,8 +73,10 @@ impl Keeper {
     pub(super) fn start(files: &LockFiles, ledger: &Ledger, tag: BrokerTag, term: Term) -> io::Result<Self> {
         let (mut stream, keepers_end) = UnixStream::pair()?;
         stream.set_write_timeout(Some(READS_WITHIN))?;
-        let (descriptors, mut space) =
-            (files.descriptors(), [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))]);
+        let token = UnixDatagram::pair()?;
+        token.1.set_nonblocking(true)?;
+        let descriptors = [vec![token.1.as_fd()], files.descriptors()].concat();
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
         let mut control = SendAncillaryBuffer::new(&mut space);
         control.push(SendAncillaryMessage::ScmRights(&descriptors));
         rustix::net::sendmsg(&stream, &[IoSlice::new(b" ")], &mut control, SendFlags::empty())?;
@@ -79,7 +91,7 @@ impl Keeper {
         let opening = serde_json::to_vec(&Opening { inventory: ledger.node().inventory.clone(), tag, term })?;
         let sent =
             stream.write_all(&[opening, vec![b'\n'], Replica::line(ledger, &ledger.all_records())].concat());
-        let keeper = Self { process, stream };
+        let keeper = Self { process, stream, token, is_token_aside: false };
         match sent {
             Ok(()) => Ok(keeper),
             Err(error) => {
@@ -91,6 +103,15 @@ impl Keeper {
 
     pub(super) fn tell(&mut self, ledger: &Ledger, changes: &BTreeSet<Change>) -> io::Result<()> {
         self.stream.write_all(&Replica::line(ledger, changes))
+    }
+
+    pub(super) fn put_token_aside(&mut self) {
+        self.is_token_aside = self.is_token_aside || self.token.0.send(b" ").is_ok();
+    }
+
+    /// False if the keeper has taken it, and the locks with it.
+    pub(super) fn take_token(&mut self) -> bool {
+        !mem::take(&mut self.is_token_aside) || self.token.1.recv(&mut [0]).is_ok()
     }
 
     pub(super) fn is_running(&mut self) -> bool {
@@ -107,15 +128,17 @@ impl Keeper {
 /// The keeper's own life. The broker's stream is its stdin.
 pub fn keep_locks() -> io::Result<()> {
     rustix::thread::set_name(NAME)?;
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
     rustix::net::recvmsg(io::stdin(), &mut [IoSliceMut::new(&mut [0])], &mut control, RecvFlags::empty())?;
-    let Some(RecvAncillaryMessage::ScmRights(descriptors)) = control.drain().next() else {
-        return Err(io::Error::other("only a broker starts a keeper"));
+    let by_hand = || io::Error::other("only a broker starts a keeper");
+    let Some(RecvAncillaryMessage::ScmRights(mut descriptors)) = control.drain().next() else {
+        return Err(by_hand());
     };
+    let token = UnixDatagram::from(descriptors.next().ok_or_else(by_hand)?);
     let files = LockFiles::adopt(descriptors);
 
-    let mut lines = BufReader::new(io::stdin()).split(b'\n').map_while(Result::ok);
+    let mut lines = brokers_lines(token)?;
     let opening: Opening = serde_json::from_slice(&lines.next().unwrap_or_default())?;
     let mut replica = Replica::default();
     // The first line has all the seats. Without it, the locks are another keeper's business.
@@ -126,6 +149,28 @@ pub fn keep_locks() -> io::Result<()> {
     let outcome = runtime.block_on(outlast_jobs(files, opening, &replica));
     runtime.shutdown_background();
     outcome
+}
+
+/// They end when the broker has, or when it is stopped between two steps.
+fn brokers_lines(token: UnixDatagram) -> io::Result<impl Iterator<Item = Vec<u8>>> {
+    let stream = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    stream.set_read_timeout(Some(LOOK_FOR_A_STOP_EVERY))?;
+    let (mut reader, broker, mut has_token) =
+        (BufReader::new(stream), processes::running(parent_id()), false);
+    Ok(std::iter::from_fn(move || {
+        let mut line = Vec::new();
+        loop {
+            match reader.read_until(b'\n', &mut line) {
+                Ok(1..) => return Some(line),
+                // With the token it reads once more, since the broker may have made a last step meanwhile.
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock && !has_token => {
+                    has_token =
+                        broker.is_some_and(|it| Kernel.is_stopped(it)) && token.recv(&mut [0]).is_ok();
+                }
+                _ => return None,
+            }
+        }
+    }))
 }
 
 async fn outlast_jobs(

@@ -34,6 +34,8 @@ struct Open {
     keeper: Option<Keeper>,
     /// Whether the term is posted, which sends the last broker's keeper away.
     has_taken_over: bool,
+    /// Whether a keeper that has been replaced may have changed the locks.
+    must_post_anew: bool,
 }
 
 impl Locker {
@@ -53,8 +55,7 @@ impl Locker {
 
     /// To be called before the changes are answered for.
     pub(super) fn tell_keeper(&mut self, ledger: &Ledger, changes: &BTreeSet<Change>) {
-        let keeper = self.open.as_mut().and_then(|open| open.keeper.as_mut());
-        if keeper.is_some_and(|keeper| keeper.tell(ledger, changes).is_err()) {
+        if self.keeper().is_some_and(|keeper| keeper.tell(ledger, changes).is_err()) {
             self.replace_keeper(ledger);
         }
     }
@@ -64,6 +65,22 @@ impl Locker {
         let Some(open) = &mut self.open else { return };
         let next = Keeper::start(&open.files, ledger, self.tag, open.term).ok();
         mem::replace(&mut open.keeper, next).into_iter().for_each(Keeper::end);
+        open.must_post_anew = true;
+    }
+
+    /// The keeper leaves the locks alone from here until [`Self::end_step`].
+    pub(super) fn begin_step(&mut self, ledger: &Ledger) {
+        if self.keeper().is_some_and(|keeper| !keeper.take_token()) {
+            self.replace_keeper(ledger);
+        }
+    }
+
+    pub(super) fn end_step(&mut self) {
+        self.keeper().into_iter().for_each(Keeper::put_token_aside);
+    }
+
+    fn keeper(&mut self) -> Option<&mut Keeper> {
+        self.open.as_mut()?.keeper.as_mut()
     }
 
     pub(super) fn close(&mut self) {
@@ -87,10 +104,17 @@ impl Locker {
                     files,
                     keeper: None,
                     has_taken_over: false,
+                    must_post_anew: false,
                 })
             }
         };
+        if open.must_post_anew {
+            open.files.forget_posts();
+        }
         open.files.post(now, inventory, ours, open.has_taken_over.then_some(open.term))?;
+        if mem::take(&mut open.must_post_anew) {
+            open.files.remove_inherited()?;
+        }
         let kept = open.keep(ledger, self.tag);
         if kept.is_ok() && !mem::replace(&mut open.has_taken_over, true) {
             open.files.post(now, inventory, ours, Some(open.term))?;

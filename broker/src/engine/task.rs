@@ -224,7 +224,9 @@ impl Engine {
     }
 
     fn step(&mut self, now: Moment) {
+        self.edges.locker.begin_step(&self.ledger);
         let effects = step(&mut self.ledger, &mut self.edges, now, self.inputs.drain(..));
+        self.edges.locker.end_step();
         if self.edges.ending == Some(Ending::Displaced) {
             return;
         }

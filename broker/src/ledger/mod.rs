@@ -61,7 +61,7 @@ pub use lease::{Cause, Holder, Lease, Life, Origin, Reservation, Seat, Terminati
 pub use observer::Observer;
 use parts::Parts;
 pub use parts::{Recovered, Setup};
-pub use posts::{Hold, Locks, Stamp};
+pub use posts::{Hold, Locks, ProcessTag, Stamp};
 use questions::Questions;
 pub use queue::Place;
 pub use reading::{Drivers, Fault, Occupant, Reading, Sensor, Usage};

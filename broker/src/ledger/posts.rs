@@ -1,9 +1,9 @@
 //! What a node's brokers tell each other.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
-    ids::{Moment, Uid},
+    ids::{Moment, Process, Uid},
     inventory::GpuIndex,
 };
 
@@ -11,6 +11,8 @@ use crate::{
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Locks {
     pub held: BTreeMap<GpuIndex, Hold>,
+    /// Processes whose end a GPU waits for, so that their descendants do not wait for it elsewhere.
+    pub kept_by: BTreeSet<(GpuIndex, ProcessTag)>,
     /// These two have the arrival of the oldest such waiter.
     pub wanted: BTreeMap<GpuIndex, Stamp>,
     /// A waiter may want it once its leases have ended.
@@ -28,6 +30,18 @@ pub struct Hold {
     pub broker: u64,
     /// Whether it has ranks on other nodes, where it may be waiting.
     pub spans_nodes: bool,
+}
+
+/// A process's pid, and as much of its start time as a lock has room for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ProcessTag(pub u64);
+
+impl ProcessTag {
+    const PID_BITS: u32 = 22;
+
+    pub(super) fn of(process: Process) -> Self {
+        Self((process.start_time << Self::PID_BITS | u64::from(process.pid)) & Stamp::LAST.0)
+    }
 }
 
 /// A moment as exactly as a lock can tell it, so that every broker compares the same numbers.

@@ -15,14 +15,14 @@ use std::{
 };
 
 use file::LockFile;
-use record::{Kind, Record, SUBJECTS, overlap, subject_of};
+use record::{ACROSS_NODES, Kind, Record, SUBJECTS, overlap, subject_of};
 use serde::{Deserialize, Serialize};
 use users::Users;
 
 use crate::{
     ids::{Moment, Uid},
     inventory::{GpuIndex, Inventory},
-    ledger::{Hold, Locks, Stamp},
+    ledger::{Hold, Locks, ProcessTag, Stamp},
 };
 
 /// A want that has not been posted again for this long is a frozen broker's.
@@ -70,11 +70,10 @@ impl LockFiles {
             [
                 about(Kind::Held, gpu, self.users.outside(hold.uid).0.into()),
                 about(Kind::HeldSince, gpu, hold.since.0),
-                about(Kind::HeldThrough, gpu, hold.broker),
+                about(Kind::HeldThrough, gpu, hold.broker | if hold.spans_nodes { ACROSS_NODES } else { 0 }),
             ]
-            .into_iter()
-            .chain(hold.spans_nodes.then(|| about(Kind::HeldAcrossNodes, gpu, 0)))
         });
+        let held = held.chain(ours.kept_by.iter().map(|(gpu, process)| about(Kind::KeptBy, gpu, process.0)));
         let wanted = [(Kind::Wanted, &ours.wanted), (Kind::Awaited, &ours.awaited)].into_iter().flat_map(
             |(kind, posts)| {
                 posts.iter().flat_map(move |(gpu, since)| {
@@ -92,7 +91,12 @@ impl LockFiles {
         Ok(())
     }
 
-    /// Removes what was posted through these files before they were adopted, and not since.
+    /// After another process has changed the locks. The next post adds every record anew.
+    pub fn forget_posts(&mut self) {
+        self.posted.clear();
+    }
+
+    /// Removes what other processes have posted through these files.
     pub fn remove_inherited(&self) -> io::Result<()> {
         let starts = [Record::ALL.start].into_iter().chain(self.posted.iter().map(|record| record.0 + 1));
         let ends = self.posted.iter().map(|record| record.0).chain([Record::ALL.end]);
@@ -118,8 +122,9 @@ impl LockFiles {
             };
             if let Some(uid) = values(Kind::Held).min().map(|uid| Uid(uid as u32)) {
                 let since = values(Kind::HeldSince).min().map_or(Stamp::LAST, Stamp);
-                let broker = values(Kind::HeldThrough).max().unwrap_or(0);
-                let spans_nodes = values(Kind::HeldAcrossNodes).next().is_some();
+                let through = values(Kind::HeldThrough).max().unwrap_or(0);
+                let (broker, spans_nodes) = (through & !ACROSS_NODES, through & ACROSS_NODES != 0);
+                locks.kept_by.extend(values(Kind::KeptBy).map(|tag| (index, ProcessTag(tag))));
                 locks.held.insert(index, Hold { since, uid, broker, spans_nodes });
                 locks.names.extend((uid != Uid::NONE).then(|| (uid, self.users.name(uid))));
             }

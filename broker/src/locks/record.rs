@@ -14,6 +14,8 @@ const VALUE_BITS: u32 = Stamp::BITS;
 const PARTITION_BITS: u32 = 5;
 pub(super) const SUBJECTS: u32 = 1 << SUBJECT_BITS;
 const PARTITIONS: u32 = 1 << PARTITION_BITS;
+/// Set beside a broker's tag if the lease has ranks on other nodes.
+pub(super) const ACROSS_NODES: u64 = 1 << (VALUE_BITS - 1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Record(pub i64);
@@ -24,7 +26,7 @@ pub(super) enum Kind {
     Held,
     /// A GPU, and when that lease was granted.
     HeldSince,
-    /// A GPU, and the broker's tag in that lease's marks.
+    /// A GPU, and the broker's tag in that lease's marks, with [`ACROSS_NODES`].
     HeldThrough,
     /// These two: a GPU, and the arrival of a waiter.
     Wanted,
@@ -33,8 +35,8 @@ pub(super) enum Kind {
     Waiting,
     /// A ledger, and a number that is higher for each broker that takes it over.
     Broker,
-    /// A GPU that a launch with ranks on other nodes holds.
-    HeldAcrossNodes,
+    /// A GPU, and a process that keeps it leased.
+    KeptBy,
 }
 
 impl Record {

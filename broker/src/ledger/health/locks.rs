@@ -3,7 +3,10 @@
 //! A GPU is granted only if it was posted as held before the last reading, and no other broker held it
 //! then. Of two that post at once, at least one sees the other.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use super::turns::Turns;
 use crate::{
@@ -11,7 +14,8 @@ use crate::{
     inventory::GpuIndex,
     ledger::{
         book::Leases,
-        posts::{Hold, Locks, Stamp},
+        lease::{Life, Seat},
+        posts::{Hold, Locks, ProcessTag, Stamp},
         report::Outage,
     },
     placement::{GpuSet, Holding},
@@ -21,6 +25,8 @@ use crate::{
 const READ_EVERY: Duration = Duration::from_millis(50);
 /// Wants change with time, and lapse unless they are posted again.
 const TURNS_LAST: Duration = Duration::from_secs(1);
+/// Every other broker reads each lock with a call of its own.
+const MOST_PROCESSES_POSTED: usize = 256;
 
 #[derive(Default)]
 pub(in crate::ledger) struct Sharing {
@@ -48,10 +54,11 @@ impl Sharing {
                 held.entry(holding.device.gpu).and_modify(|old| *old = hold.min(*old)).or_insert(hold);
             }
         }
+        let kept_by = kept_by(leases);
         // Most requests start at once, and need never post a want.
         match self.trying.is_empty() {
-            true => Locks { held, ..self.turns.posts() },
-            false => Locks { held, ..self.ours.clone() },
+            true => Locks { held, kept_by, ..self.turns.posts() },
+            false => Locks { held, kept_by, ..self.ours.clone() },
         }
     }
 
@@ -111,4 +118,15 @@ impl Sharing {
         let due = self.turns_given_at? + TURNS_LAST;
         Some(if self.theirs == Locks::default() { due } else { due.min(self.read_at + READ_EVERY) })
     }
+}
+
+/// Each GPU's jobs, and what they left behind. A holder that is no job may release at any time.
+fn kept_by(leases: &Leases) -> BTreeSet<(GpuIndex, ProcessTag)> {
+    let is_a_job = |seat: &&Seat| !matches!(seat.life, Life::Held(..)) || seat.origin.command.is_some();
+    let seats = leases.all().flat_map(|lease| lease.holding_seats()).filter(is_a_job);
+    let pairs = seats.flat_map(|seat| {
+        let gpus = leases.outwards(seat.mark).last().into_iter().flat_map(Seat::gpus);
+        gpus.flat_map(|gpu| seat.processes().iter().map(move |&process| (gpu, ProcessTag::of(process))))
+    });
+    pairs.take(MOST_PROCESSES_POSTED).collect()
 }
