@@ -199,5 +199,8 @@ fn is_the_rank(hook: &Seat, caller: &Caller, candidate: Option<&Candidate>) -> b
     let start = candidate.and_then(|candidate| candidate.rank.as_ref().ok());
     // Flux's shell holds the seats of its children.
     let generations = if start.is_some_and(|(_, start)| start.launcher == Launcher::Flux) { 2 } else { 1 };
-    caller.lineage.iter().take(generations).any(|&process| Some(process) == holder(hook))
+    // After a restart, it asks again for a seat that it has given up.
+    let is_holder =
+        |process: &Process| Some(*process) == holder(hook) || hook.spared.first() == Some(process);
+    caller.lineage.iter().take(generations).any(is_holder)
 }

@@ -5,8 +5,10 @@ use std::collections::BTreeMap;
 use super::{
     context::Context,
     lease::{Lease, Life, Seat},
+    posts::ProcessTag,
     queue::{Lane, Notices, Occasion, Queue, Waiter},
     refusal::Refusal,
+    replacing,
     scope::Scope,
 };
 use crate::{
@@ -61,7 +63,7 @@ pub(super) fn trapped(scope: &Scope<'_>, notices: &Notices) -> Vec<(LeaseId, Ref
     // An engine's many requests share one walk.
     let mut lineages = BTreeMap::new();
     let check = |waiter: &Waiter| {
-        if let Some(refusal) = own_obstacle(scope, waiter) {
+        if let Some(refusal) = own_obstacle(scope, waiter).or_else(|| replacing::obstacle(scope, waiter)) {
             return Some((waiter.id, refusal));
         }
         let caller = waiter.leader().caller?;
@@ -100,6 +102,10 @@ fn obstacle_at_another_broker(scope: &Scope<'_>, waiter: &Waiter, lineage: &[Pro
             mark.gpus(scope.node.inventory.gpus.len()).into_iter().filter(is_its_brokers).collect(),
         );
     }
+    // `su -` wipes the environment too, and then only the lease's own broker knows.
+    let tags = Vec::from_iter(lineage.iter().map(|&process| ProcessTag::of(process)));
+    let kept = scope.health.sharing.theirs().kept_by.iter().filter(|(_, tag)| tags.contains(tag));
+    rest.remove(scope.node, kept.map(|(gpu, _)| *gpu).collect());
     let is_trapped = *rest.shares() != scope.resources.capacity
         && !waiter.demand.fits(scope.node, &scope.resources, &rest);
     is_trapped.then_some(Refusal::InsideAnotherBrokersLease)

@@ -28,7 +28,8 @@ pub struct Asker {
     pub shell: Option<String>,
 }
 
-/// When a shell that ran `acquire` was in its seat. Its marks do not say: they outlast a release, and
+/// When a shell that ran `acquire`, or a hook's rank, was in its seat.
+/// Its marks do not say: they outlast a release, and
 /// inside another lease a subshell has only the outer one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Stay {
@@ -36,9 +37,6 @@ pub struct Stay {
     pub from: Process,
     /// The newest when the seat was let go.
     pub until: Option<Process>,
-    /// Where the shell's stack begins, by which its forks are known after its end. `None` for a subshell,
-    /// whose siblings have the same.
-    pub stack: Option<u64>,
 }
 
 impl Stay {

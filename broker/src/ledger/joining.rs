@@ -20,9 +20,6 @@ use crate::{
     policy::{Priority, Profile},
 };
 
-/// How long a shell's request with a timeout waits at least, to learn whether its last seat is still in use.
-const SEARCH_WITHIN: Duration = Duration::from_secs(2);
-
 pub(super) fn acquire(
     cx: &mut Context,
     parts: &mut Parts,
@@ -92,22 +89,8 @@ fn enqueue(cx: &mut Context, parts: &mut Parts, id: LeaseId, members: Vec<Member
         Err(refusal) => return leaving::fail(cx, parts, &members, members[0].membership.as_ref(), &refusal),
     };
     let id = place.as_ref().and_then(|place| place.id).or(members[0].given_id()).unwrap_or(id);
-    let Parts { queue, book, health, spanning, .. } = parts;
+    let Parts { queue, book, health, spanning, replacing, .. } = parts;
     book.add_waiter(cx, members[0].scope);
-    let mut is_searching = false;
-    for (member, mark) in members.iter().filter_map(|member| Some((member, member.replaces?))) {
-        let Some((_, seat)) = book.leases().seat(mark) else { continue };
-        if seat.origin.from_hook {
-            // Other processes do not keep it, or a `tee` or a monitor would trap the rank on the hook's
-            // one GPU. But that is not handed on while the driver shows one of them on it.
-            seat.gpus().for_each(|gpu| health.outdate(cx.now, gpu));
-            book.settle(cx, mark);
-        } else {
-            let lineage = member.caller.map(|caller| cx.observer.lineage(caller));
-            book.lose_holder(cx, mark, &lineage.unwrap_or_default());
-            is_searching = true;
-        }
-    }
     let (is_back, has_turn) = (place.is_some(), place.as_ref().is_some_and(|place| place.has_turn));
     let priority = place.as_ref().and_then(|place| place.priority).unwrap_or_else(|| priority_of(&members));
     let (ticket, since) =
@@ -119,9 +102,7 @@ fn enqueue(cx: &mut Context, parts: &mut Parts, id: LeaseId, members: Vec<Member
         health.note_release(cx.now, process, waiter.leader().intent.earlier_gpus.iter().copied());
     }
     queue.insert(cx.now, waiter);
-    if is_searching {
-        queue.extend_timeout(id, cx.now + SEARCH_WITHIN);
-    }
+    replacing.begin(cx, book, queue, id);
 }
 
 /// A launch that fails here costs no rank its hook's seat.

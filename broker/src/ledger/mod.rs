@@ -35,6 +35,7 @@ mod queue;
 mod reading;
 mod rechecks;
 mod refusal;
+mod replacing;
 mod report;
 mod request;
 mod reservation;
@@ -169,6 +170,7 @@ impl Ledger {
             leaving::relocate(cx, parts, late);
         }
         rechecks::check_hardware(cx, parts);
+        parts.replacing.resume(cx.now, parts.book.leases(), &parts.spanning, &mut parts.queue);
         let due = parts.queue.pop_due(cx);
         rechecks::check_callers(cx, parts, &due);
         rechecks::break_deadlocks(cx, parts);

@@ -26,11 +26,6 @@ pub trait Observer: Send + Sync {
     fn newest(&self) -> Option<Process> {
         None
     }
-
-    /// Where its stack begins, unless it has that from a fork.
-    fn stack(&self, _: Process) -> Option<u64> {
-        None
-    }
 }
 
 /// For a ledger whose processes are made up.

@@ -14,6 +14,7 @@ use super::{
     posts::Locks,
     queue::{Depth, Place, Queue},
     reading::Drivers,
+    replacing::Replacing,
     scope::{Scope, Start},
     spanning::Spanning,
 };
@@ -57,6 +58,7 @@ pub(super) struct Parts {
     pub book: Book,
     pub health: Health,
     pub spanning: Spanning,
+    pub replacing: Replacing,
     pub history: History,
     pub tells_waiters: bool,
     rules: Rules,
@@ -93,6 +95,7 @@ impl Parts {
             book: Book::new(&setup.node, MarkMaker::new(setup.tag, random.u32(..))),
             health: Health::new(setup.drivers, setup.ignored_names, drains),
             spanning: Spanning::default(),
+            replacing: Replacing::default(),
             history,
             tells_waiters: setup.tells_waiters,
             rules: setup.rules,
@@ -199,7 +202,11 @@ impl Parts {
     pub(super) fn next_deadline(&self) -> Option<Moment> {
         let Self { gathering, queue, book, health, spanning, .. } = self;
         let waiting = [gathering.next_deadline(), queue.next_deadline(), spanning.next_deadline()];
-        waiting.into_iter().chain([book.next_deadline(), health.next_deadline()]).flatten().min()
+        waiting
+            .into_iter()
+            .chain([book.next_deadline(), health.next_deadline(), self.replacing.next_deadline()])
+            .flatten()
+            .min()
     }
 
     pub(super) fn all_records(&self) -> BTreeSet<Change> {

@@ -65,6 +65,13 @@ pub enum Refusal {
     )]
     HeldByCaller(LeaseId),
 
+    #[error(
+        "this needs the GPU that a launcher's hook took for the rank, and {0}, which the rank's script started, \
+         still has that; start it after this request, give the options to the hook (GPUBROKER_GPUS on the \
+         launch), or set GPUBROKER_HOOK=off there"
+    )]
+    HeldByRanksChild(String),
+
     #[error("gave up after {}: {missing}", format_duration(*.waited))]
     RanksMissing { waited: Duration, missing: String, timeout_was_set: bool },
 

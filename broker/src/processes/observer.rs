@@ -1,6 +1,6 @@
 //! The ledger's questions about processes, put to `/proc`.
 
-use super::{cursor, found::is_bare_fork, lineage, name, stat};
+use super::{cursor, lineage, name, stat};
 use crate::{
     clock,
     ids::{Mark, Process},
@@ -34,11 +34,6 @@ impl Observer for Kernel {
     fn newest(&self) -> Option<Process> {
         let ticks = clock::now().0.as_millis() * u128::from(procfs::ticks_per_second()) / 1000;
         Some(Process { start_time: ticks.try_into().ok()?, pid: cursor::last_pid()? })
-    }
-
-    fn stack(&self, process: Process) -> Option<u64> {
-        // It reads as zero where the broker may not know it.
-        stat(process.pid).filter(|now| !is_bare_fork(now) && now.startstack != 0).map(|now| now.startstack)
     }
 
     fn lineage(&self, process: Process) -> Vec<Process> {

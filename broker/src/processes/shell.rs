@@ -1,14 +1,22 @@
-//! Which of the processes that a shell started are in the seat that it took with `acquire`.
+//! Which of the processes that a shell started are in the seat that it took with `acquire`, or that a
+//! hook took for it.
 
-use std::{collections::BTreeMap, fs, os::unix::fs::FileTypeExt};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs,
+    os::unix::fs::{FileTypeExt, MetadataExt},
+};
 
 use procfs::process::Stat;
 
-use super::{lineage, stat};
+use super::{found::is_bare_fork, lineage, marks::subshell_mark};
 use crate::{
     ids::Process,
     ledger::{Asker, Search, branch_of},
 };
+
+/// They pass text on, and start nothing.
+const FILTERS: &[&str] = &["bzip2", "cat", "grep", "gzip", "logger", "sed", "tee", "ts", "xz", "zstd"];
 
 /// Whether it is a subshell that was forked in the seat. Its environment does not show the seat's mark.
 pub(super) fn is_subshell(search: &Search, pid: u32) -> bool {
@@ -18,28 +26,48 @@ pub(super) fn is_subshell(search: &Search, pid: u32) -> bool {
     let forks =
         lineage(pid).take_while(|each| each.is_bare_fork && each.name == *name && each.process != *shell);
     forks.last().is_some_and(|first| {
-        stay.includes(first.process)
-            && (first.parent == shell.pid
-                || stat(first.process.pid).is_some_and(|now| Some(now.startstack) == stay.stack))
+        stay.includes(first.process) && (first.parent == shell.pid || subshell_mark(pid) == Some(search.mark))
     })
 }
 
 /// Once the shell has left the seat, drops what it has started since, and what only takes its output.
 pub(super) fn drop_what_left_with_it(search: &Search, marked: &mut BTreeMap<Process, Stat>) {
     let shell = search.asker.as_ref().map(|asker| asker.process).filter(|shell| !marked.contains_key(shell));
-    let Some((shell, stay)) = shell.zip(search.stay.filter(|stay| stay.until.is_some())) else { return };
-    marked.retain(|process, _| {
+    let Some((shell, stay)) = shell.zip(search.stay) else { return };
+    if stay.until.is_none() && !search.spared.contains(&shell) {
+        return;
+    }
+    let mut branches: BTreeMap<Process, Vec<Process>> = BTreeMap::new();
+    for &process in marked.keys() {
         let ancestry = lineage(process.pid).map(|each| each.process);
         let ancestry = Vec::from_iter(ancestry.take_while(|each| each.start_time >= shell.start_time));
-        branch_of(shell, &ancestry)
-            .is_none_or(|child| !stay.ended_before(child) && !takes_output(child, shell))
-    });
+        if let Some(child) = branch_of(shell, &ancestry) {
+            branches.entry(child).or_default().push(process);
+        }
+    }
+    for (child, processes) in branches {
+        // Another descriptor may as well feed a worker.
+        let programs = processes.iter().map(|process| &marked[process]).filter(|stat| !is_bare_fork(stat));
+        let programs = BTreeSet::from_iter(programs.map(|stat| stat.comm.as_str()));
+        let only_filters = !programs.is_empty() && programs.iter().all(|name| FILTERS.contains(name));
+        let logs = |descriptor: &u32| only_filters || [1, 2].contains(descriptor);
+        if stay.ended_before(child) || descriptors_that_feed(child, shell).iter().any(logs) {
+            processes.iter().for_each(|process| _ = marked.remove(process));
+        }
+    }
 }
 
-/// As `tee` does after `exec > >(tee log)`. It ends only with the shell.
-fn takes_output(reader: Process, shell: Process) -> bool {
-    let link = |process: Process, descriptor: u8| format!("/proc/{}/fd/{descriptor}", process.pid);
-    let Ok(input) = fs::read_link(link(reader, 0)) else { return false };
-    [1, 2].into_iter().any(|output| fs::read_link(link(shell, output)).is_ok_and(|file| file == input))
-        && fs::metadata(link(reader, 0)).is_ok_and(|file| file.file_type().is_fifo())
+/// Those of the shell's that write to the reader's input, as after `exec > >(tee log)`. Such a reader ends
+/// only with the shell.
+fn descriptors_that_feed(reader: Process, shell: Process) -> Vec<u32> {
+    let stdin = format!("/proc/{}/fd/0", reader.pid);
+    let is_a_pipe = fs::metadata(&stdin).is_ok_and(|file| file.file_type().is_fifo());
+    let Some(input) = fs::read_link(stdin).ok().filter(|_| is_a_pipe) else { return Vec::new() };
+    // The link's own mode says how the file was opened.
+    let feeds = |link: &fs::DirEntry| {
+        fs::read_link(link.path()).is_ok_and(|file| file == input)
+            && link.metadata().is_ok_and(|link| link.mode() & libc::S_IWUSR != 0)
+    };
+    let links = fs::read_dir(format!("/proc/{}/fd", shell.pid)).into_iter().flatten().flatten();
+    links.filter(feeds).filter_map(|link| link.file_name().to_str()?.parse().ok()).collect()
 }

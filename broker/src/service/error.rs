@@ -94,6 +94,7 @@ fn code_of(refusal: &Refusal) -> Code {
         | HookHidesFellows
         | HeldByAncestor { .. }
         | HeldByCaller(_)
+        | HeldByRanksChild(_)
         | InsideAnotherBrokersLease
         | NotRenewable(_)
         | NotIdle

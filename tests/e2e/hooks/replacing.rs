@@ -88,19 +88,64 @@ fn a_job_that_only_inherits_a_tasks_variables_leaves_its_seat_alone() {
 }
 
 #[test]
-fn a_replaced_seats_gpu_is_withheld_while_the_driver_shows_a_process_on_it() {
-    let machine = Machine::like("perlmutter");
-    let (_early, turn) = (machine.gate("early"), machine.gate("turn"));
-    script(&machine, "hold early &\nhold turn\nexec gpubroker run hold own");
-    let _task = machine.start("gpubroker-shim --hook ./script");
-    machine.nvml.set_processes(0, &[machine.seat("early").pid()]);
-    drop(turn);
-    assert_ne!(machine.seat("own").gpus(), "0");
+fn a_ranks_background_child_keeps_the_hooks_gpu_until_it_ends() {
+    for request in ["exec gpubroker-shim --gpus 2", r#"eval "$(gpubroker acquire --gpus 2 --pid $$)";"#] {
+        let host = Host::simulating("perlmutter");
+        let (early, _own) = (host.gate("early"), host.gate("own"));
+        script(&host, &format!("hold early &\n{request} hold own"));
+        let _task = host.start("gpubroker-shim --hook ./script");
+        assert_eq!(host.seat("early").gpus(), "0");
+        assert!(!host.seat("own").gpus().contains('0'));
+        host.kill_broker();
+        host.run("gpubroker run --from 0 --timeout 0 true").fails(124, &[]);
+        drop(early);
+        host.run("gpubroker run --from 0 true").ok();
+    }
+}
 
-    script(&machine, "exec gpubroker run --gpus 3 --timeout 0 hold rest");
-    machine.status_when("the request's end", |status| status.leases.len() == 1);
-    machine.run("gpubroker-shim --hook ./script").ok();
-    assert_eq!(machine.seat("rest").gpus(), "1,2,3");
+#[test]
+fn a_rank_that_needs_its_own_childs_gpu_is_refused_and_one_that_does_not_waits() {
+    let host = Host::simulating("perlmutter");
+    let (monitor, (gate, _other)) = (host.gate("monitor"), host.holding("gpubroker run --from 3", "other"));
+    host.seat("other");
+    script(&host, "hold monitor &\nexec gpubroker-shim --gpus $1 hold own");
+    host.run("gpubroker-shim --hook ./script 4").fails(125, &["flock (pid", "start it after this request"]);
+    drop(monitor);
+    host.status_when("one lease", |status| status.leases.len() == 1);
+
+    // This one waits only for the other job, and is not served from the seat that it gave up.
+    let _monitor = host.gate("monitor");
+    let task = host.start("gpubroker-shim --hook ./script 3");
+    task.says("waiting");
+    host.kill_broker();
+    host.queued(1);
+    drop(gate);
+    task.finish().ok();
+    assert_eq!(host.seat("own").gpus(), "1,2,3");
+}
+
+#[test]
+fn two_ranks_do_not_wait_for_each_others_children() {
+    let host = Host::simulating("perlmutter");
+    let turn = host.gate("turn");
+    let monitor = "tail --pid $$ -f /dev/null &";
+    script(&host, &format!("{monitor}\nhold turn\nexec gpubroker-shim --gpus 3 true"));
+    let tasks = [(); 2].map(|()| host.start("gpubroker-shim --hook ./script"));
+    host.seats("turn", 2);
+    drop(turn);
+    let outcomes = tasks.map(Job::finish);
+    assert!(outcomes.iter().any(|outcome| outcome.stderr.contains("tail (pid")), "{outcomes:?}");
+    host.becomes_idle();
+}
+
+#[test]
+fn a_rank_without_children_gets_its_own_gpu_again_even_through_a_logger() {
+    let machine = Machine::like("perlmutter");
+    for logger in [":", "exec > >(cat)", "exec 3> >(tee log)"] {
+        script(&machine, &format!("{logger}\nexec gpubroker run --gpus 4 --timeout 0 true"));
+        machine.run("gpubroker-shim --hook ./script").ok();
+        machine.becomes_idle();
+    }
 }
 
 /// Runs `request` in each of two hooked ranks, and checks that both then still have the hook's seat.

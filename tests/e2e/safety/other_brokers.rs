@@ -247,7 +247,60 @@ fn a_job_does_not_wait_for_its_own_gpus_at_another_broker() {
         machine
             .run(&format!("gpubroker run --gpus 2 {wrapper} {inner}"))
             .fails(125, &["lease of another broker", "GPUBROKER_SOCKET"]);
+        machine.becomes_idle();
     }
+}
+
+#[test]
+#[cfg_attr(not(have_root), ignore = "needs root")]
+fn nor_does_it_under_a_login_as_another_user() {
+    let machine = Machine::like("perlmutter");
+    let mut other = machine.neighbour();
+    machine.run("chmod -R a+rwX root").ok();
+    other.share_with_all_users();
+    let variables = format!(
+        "PATH={} GPUBROKER_PRIVATE_DIR={} GPUBROKER_SYSFS_ROOT={}",
+        other.path("bin").display(),
+        other.path("private-nobody").display(),
+        machine.tree.root().display()
+    );
+    let login = |options| {
+        machine.run(&format!(
+            "gpubroker run --gpus 2 su - nobody -s /bin/sh -c '{variables} gpubroker run {options} /bin/true'"
+        ))
+    };
+    login("--gpus 3").fails(125, &["lease of another broker"]);
+    login("--gpus 2").ok();
+}
+
+#[test]
+fn a_frozen_broker_keeps_only_its_running_jobs_gpus_and_later_grants_none_twice() {
+    let (machine, other) = two();
+    let (ends, _job) = machine.holding("gpubroker run --from 0", "ends");
+    let _runs = machine.holding("gpubroker run --from 1", "runs");
+    _ = (machine.seat("ends"), machine.seat("runs"));
+    let (late, _waiter) = machine.holding("gpubroker run --from 0", "late");
+    machine.queued(1);
+    // It must be stopped between two steps.
+    let broker = machine.broker.pid();
+    wait_for("an idle moment", || {
+        kill(broker, Signal::CONT);
+        let is_idle = fs::read_to_string(format!("/proc/{broker}/stat")).unwrap().contains(") S ");
+        is_idle.then(|| kill(broker, Signal::STOP))
+    });
+    drop(ends);
+    let (theirs, _their_job) = other.holding("gpubroker run --from 0", "theirs");
+    other.seat("theirs");
+    assert_eq!(withheld(&other), [1]);
+
+    kill(broker, Signal::CONT);
+    let status = machine.status_when("the job's end", |status| status.leases.len() == 1);
+    assert_eq!((status.waiter_count, status.gpus[0].state()), (1, GpuState::Withheld));
+    drop(theirs);
+    machine.seat("late");
+    comes_to_withhold(&other, &[0, 1]);
+    drop(late);
+    comes_to_withhold(&other, &[1]);
 }
 
 #[test]

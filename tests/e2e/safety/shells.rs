@@ -68,3 +68,39 @@ fn what_takes_a_shells_output_does_not_keep_its_last_seat() {
         host.becomes_idle();
     }
 }
+
+#[test]
+fn a_logger_on_another_descriptor_keeps_nothing_but_a_worker_there_does() {
+    let host = Host::simulating("p4d");
+    host.write("script", &format!("{ACQUIRE}; exec 3> >($1); read < go; {ACQUIRE}; hold second"));
+    host.run("mkfifo go").ok();
+    let job = host.start("gpubroker run --gpus 2 bash script 'tee log'");
+    host.run("echo > go").ok();
+    job.finish().ok();
+
+    let gate = host.gate("worker");
+    let job = host.start("gpubroker run --gpus 2 bash script 'hold worker'");
+    host.seat("worker");
+    host.run("echo > go").ok();
+    job.says("kept by");
+    drop(gate);
+    job.finish().ok();
+}
+
+#[test]
+fn a_subshells_orphan_keeps_its_seat_and_a_siblings_does_not() {
+    let host = Host::simulating("p4d");
+    host.run("mkfifo go granted sibling never").ok();
+    host.write(
+        "script",
+        r#"(read < granted; (read < never) & echo > sibling) &
+           (me=$BASHPID; eval "$(gpubroker acquire --gpus 2 --pid $me)"; echo > granted; read < sibling
+            (read < go; hold first) &)
+           gpubroker run --gpus 2 hold second; echo > never"#,
+    );
+    let job = host.start("gpubroker run --gpus 2 bash script");
+    job.says("kept by bash");
+    host.run("echo > go").ok();
+    job.finish().ok();
+    assert_eq!(host.seat("first").gpus(), host.seat("second").gpus());
+}

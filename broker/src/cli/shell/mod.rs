@@ -15,7 +15,7 @@ use std::{
 
 use gpubroker_client::{Location, environment_edits, mark_of, mark_process};
 use gpubroker_proto::v1;
-use rustix::process::Pid;
+use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
 
 use crate::processes;
 
@@ -66,6 +66,9 @@ impl Shell {
         // The mark for children that lose their environment. A shell inside another lease keeps that
         // one's mark, which it needs again after a release.
         let mark = mark_of(grant).filter(|_| grant.parent_lease_id.is_empty());
+        if !grant.parent_lease_id.is_empty() {
+            mark_subshells(self.pid, grant.mark);
+        }
         if !self.is_fish {
             return edits.chain(mark.map(posix::mark)).collect();
         }
@@ -74,6 +77,16 @@ impl Shell {
             mark_process(Some(pid), mark);
         }
         edits.collect()
+    }
+}
+
+/// Marks the shell's later subshells, whose environment shows nothing new. As a limit on real-time scheduling,
+/// in microseconds, a mark is as good as none. A limit that is no mark is the user's, and stays.
+fn mark_subshells(shell: u32, mark: u64) {
+    let limit = getrlimit(Resource::Rttime);
+    let is_unused = limit.current.is_none_or(|number| number >> 62 == 1);
+    if let Some(shell) = shell.try_into().ok().and_then(Pid::from_raw).filter(|_| is_unused) {
+        prlimit(Some(shell), Resource::Rttime, Rlimit { current: Some(mark), ..limit }).ok();
     }
 }
 

@@ -178,18 +178,18 @@ impl Simulation {
         }
     }
 
-    /// A rank that is alone in a hook's seat execs the shim. It ends if that is refused.
+    /// A hook's rank execs the shim, while its children run on. It ends if that is refused.
     fn replace_hooks_seat(&mut self, process: Process, task: &Task) {
         let mark = task.marks[0];
         let (lease, seat) = self.bench.ledger.leases().seat(mark).unwrap();
-        let is_alone = self.world.tasks.values().filter(|other| other.marks.contains(&mark)).count() == 1;
-        if seat.origin.from_hook && seat.processes() == [process] && is_alone && !lease.freed_together {
+        let is_the_rank = matches!(seat.life, Life::Held(Holder::Process(holder), _) if holder == process);
+        if seat.origin.from_hook && is_the_rank && !lease.freed_together {
             let amount = Some(Amount::Gpus(self.random.u32(1..=2)));
             let mut request =
                 self.bench.request(task.uid, amount).with(|terms| terms.holder = Holder::Process(process));
+            self.world.tasks.remove(&process);
             let (process, lineage) = (Some(process), vec![process]);
             request.caller = Caller { process, lineage, inherited_mark: Some(mark), ..request.caller };
-            self.world.tasks.retain(|_, other| other.marks[0] != mark);
             self.send(request, 1);
         }
     }

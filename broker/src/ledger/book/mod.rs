@@ -132,9 +132,7 @@ impl Book {
             is_bound: member.ask.binding != Binding::None,
             origin: member.origin.clone(),
             spared: Vec::new(),
-            stay: member.origin.shell().and_then(|shell| {
-                Some(Stay { from: cx.observer.newest()?, until: None, stack: cx.observer.stack(shell) })
-            }),
+            stay: member.origin.shell().and_then(|_| Some(Stay { from: cx.observer.newest()?, until: None })),
             windows: BTreeSet::new(),
             life: Life::Held(holder, member.key.clone()),
         }
@@ -310,7 +308,7 @@ impl Book {
     }
 
     /// Treats a seat's processes as gone, so that only the driver can still keep its GPUs.
-    pub(super) fn settle(&mut self, cx: &mut Context, mark: Mark) {
+    fn settle(&mut self, cx: &mut Context, mark: Mark) {
         let Some((_, seat)) = self.leases.seat(mark).filter(|(_, seat)| seat.is_live()) else { return };
         if matches!(seat.life, Life::Held(..)) {
             cx.changes.insert(Change::Seat(mark));
@@ -323,6 +321,15 @@ impl Book {
     pub(super) fn end(&mut self, cx: &mut Context, mark: Mark) {
         self.set_life(cx, mark, Life::Ended);
         self.leases.free_if_due(cx, mark);
+    }
+
+    /// A hook's seat is about to be given up by its rank, which is then judged like a shell. Returns the rank,
+    /// unless the seat is no hook's.
+    pub(super) fn note_rank(&mut self, mark: Mark, rank: Process) -> Option<Process> {
+        let seat = self.leases.seat_mut(mark).filter(|seat| seat.origin.from_hook)?;
+        seat.origin.asker = Some(Asker { process: rank, shell: None });
+        seat.stay.get_or_insert(Stay { from: rank, until: None });
+        Some(rank)
     }
 
     /// The holder let go, though it may still run. Processes in `spared` asked for that.

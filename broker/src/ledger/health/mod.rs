@@ -173,10 +173,6 @@ impl Health {
     }
 
     /// Has the next grant wait for a new reading of the GPU.
-    pub(super) fn outdate(&mut self, now: Moment, gpu: GpuIndex) {
-        self.readings.outdate(now, gpu);
-    }
-
     /// The process has given these GPUs back. The next grant waits to learn whether it is still on them.
     pub(super) fn note_release(
         &mut self,

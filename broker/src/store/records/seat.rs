@@ -77,7 +77,6 @@ pub(super) struct SeatRecord {
 struct StayRecord {
     from: (u32, u64),
     until: Option<(u32, u64)>,
-    stack: Option<u64>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -136,11 +135,9 @@ impl SeatRecord {
                 .asker
                 .clone()
                 .map(|Asker { process, shell }| (process.pid, process.start_time, shell)),
-            stay: seat.stay.map(|Stay { from, until, stack }| StayRecord {
-                from: to_pair(from),
-                until: until.map(to_pair),
-                stack,
-            }),
+            stay: seat
+                .stay
+                .map(|Stay { from, until }| StayRecord { from: to_pair(from), until: until.map(to_pair) }),
             proof: seat.origin.proof,
             reserved_for: seat.origin.reservation.map(|reservation| reservation.ranks),
             windows: seat.windows.iter().map(|window| [window.server, window.leader].map(to_pair)).collect(),
@@ -213,10 +210,9 @@ impl SeatRecord {
                 reservation: self.reserved_for.map(|ranks| Reservation { ranks, id: None }),
             },
             spared: self.spared.iter().copied().map(from_pair).collect(),
-            stay: self.stay.map(|StayRecord { from, until, stack }| Stay {
+            stay: self.stay.map(|StayRecord { from, until }| Stay {
                 from: from_pair(from),
                 until: until.map(from_pair),
-                stack,
             }),
             windows: self
                 .windows
