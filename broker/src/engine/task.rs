@@ -253,9 +253,9 @@ impl Engine {
                 Effect::Exit => self.edges.ending = Some(Ending::Stopped),
             }
         }
-        if !searches.is_empty() {
-            self.edges.tracker.search(searches);
-        }
+        // A process that is stuck in the kernel holds up its user's searches, and must hold up no other's.
+        searches.sort_by_key(|search| search.uid);
+        searches.chunk_by(|a, b| a.uid == b.uid).for_each(|own| self.edges.tracker.search(own.to_vec()));
         if !signals.is_empty() {
             self.edges.tracker.signal(signals);
         }

@@ -34,3 +34,37 @@ fn a_process_whose_environment_or_command_line_cannot_be_read_holds_up_no_other_
     let outcome = host.run("unshare --mount --pid --fork --kill-child --mount-proc bash -e script");
     assert_eq!(outcome.ok(), "1,2,3,4,5,6,7\n1,2,3,4,5,6,7");
 }
+
+/// A broker that starts again looks for all that jobs have left behind at once.
+const TWO_USERS: &str = r#"
+    export GPUBROKER_SOCKET=$PWD/shared.sock
+    mkfifo descendant
+    serve() {
+        gpubroker serve 2> $1 & broker=$!
+        until grep -q serving $1; do sleep 0.05; done
+    }
+    serve first.log
+    left=$($ALICE gpubroker run --from 0 sh -c 'hold left > /dev/null & echo $!')
+    brief=$($BOB gpubroker run --from 1 sh -c 'hold brief > /dev/null & echo $!')
+    until [ $(gpubroker status --json | grep -c DESCENDANTS) = 2 ]; do sleep 0.05; done
+    gpubroker run --gpus 0 true
+    kill -KILL $broker $brief
+    wait $broker || :
+    mount --bind descendant /proc/$left/environ
+    serve second.log
+    exec 3> descendant
+    $BOB gpubroker run --from 1 --timeout 10 printenv GPUBROKER_LEASE_GPUS 3>&-"#;
+
+#[test]
+#[cfg_attr(not(have_root), ignore = "needs root")]
+fn nor_does_it_hold_up_another_users_gpus_after_a_restart() {
+    let mut host = Host::simulating("p4d");
+    host.share_with_all_users();
+    host.run("mkdir -m 777 seats/left seats/brief").ok();
+    let _gates = ["left", "brief"].map(|tag| host.gate(tag));
+    host.set("ALICE", super::users::ALICE);
+    host.set("BOB", super::users::BOB);
+    host.write("script", TWO_USERS);
+    let outcome = host.run("unshare --mount --pid --fork --kill-child --mount-proc bash -e script");
+    assert_eq!(outcome.ok(), "1");
+}
