@@ -2,6 +2,7 @@
 
 use std::{
     env,
+    ffi::OsString,
     fs::{self, File},
     path::{Path, PathBuf},
     process::{Command, Stdio},
@@ -54,12 +55,24 @@ impl Bench {
         Ok(tempfile::tempdir_in(&self.dir)?)
     }
 
+    /// A folder of the unpacked packages, which may be missing.
+    pub fn beside_binaries(&self, folder: &str) -> PathBuf {
+        self.binaries.with_file_name(folder)
+    }
+
+    /// A `PATH` for commands that look for our programs themselves.
+    pub fn full_path(&self) -> Result<OsString> {
+        Ok(env::join_paths(self.folders())?)
+    }
+
+    fn folders(&self) -> impl Iterator<Item = PathBuf> {
+        [self.binaries.clone(), self.tools.join("bin")].into_iter().chain(SYSTEM_PATH.map(PathBuf::from))
+    }
+
     /// Where a program is installed.
     pub fn find(&self, program: impl AsRef<Path>) -> Result<PathBuf> {
-        let ours = [self.binaries.clone(), self.tools.join("bin")];
-        let folders = ours.into_iter().chain(SYSTEM_PATH.map(PathBuf::from));
         let missing = || format!("cannot find {}", program.as_ref().display()).into();
-        folders.map(|folder| folder.join(&program)).find(|path| path.is_file()).ok_or_else(missing)
+        self.folders().map(|folder| folder.join(&program)).find(|path| path.is_file()).ok_or_else(missing)
     }
 
     /// The program is named by its full path, so that no search is timed.

@@ -1,14 +1,18 @@
 //! Measures gpubroker beside its peers, and prints Markdown. `scripts/bench` prepares and runs it.
 
 mod bench;
+#[path = "../support/fake_nvml.rs"]
+mod fake_nvml;
 mod peers;
 mod process;
 mod report;
 mod rows;
 mod sampling;
 mod stamp;
+#[path = "../support/sysfs_tree.rs"]
+mod sysfs_tree;
 
-use std::{env, process::ExitCode};
+use std::{env, process::ExitCode, time::Instant};
 
 use bench::Bench;
 use report::Verdict;
@@ -35,6 +39,7 @@ fn measure(names: &[String]) -> Result<bool> {
     let mut is_complete = true;
     for row in rows {
         println!("\n## {} (`{}`)\n", row.title, row.name);
+        let start = Instant::now();
         match row.run(&bench) {
             Ok(more) => verdicts.extend(more),
             Err(error) => {
@@ -43,6 +48,7 @@ fn measure(names: &[String]) -> Result<bool> {
                 is_complete = false;
             }
         }
+        eprintln!("bench: {} took {:.0} s", row.name, start.elapsed().as_secs_f64());
     }
     report::verdicts(&verdicts);
     Ok(is_complete)

@@ -25,6 +25,11 @@ pub fn time(command: &mut Command) -> Result<f64> {
     }
 }
 
+pub fn seconds_of<T>(work: impl FnOnce() -> Result<T>) -> Result<f64> {
+    let start = Instant::now();
+    work().map(|_outcome| start.elapsed().as_secs_f64())
+}
+
 pub fn output(command: &mut Command) -> Result<String> {
     let output = command.stdout(Stdio::piped()).output()?;
     match output.status.success() {

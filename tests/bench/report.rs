@@ -6,7 +6,7 @@ use crate::{
     Result,
     bench::Bench,
     process::output,
-    sampling::{Samples, ratio},
+    sampling::{Samples, median, ratio},
 };
 
 const NOT_RUN: &str = "not run";
@@ -54,7 +54,7 @@ pub fn heading(bench: &Bench) -> Result<()> {
     let system = rustix::system::uname();
     println!("# gpubroker beside its peers\n");
     println!(
-        "{}, {} cores, Linux {}, {}. The node is a simulated p4d.",
+        "{}, {} cores, Linux {}, {}. The node is a simulated p4d, or on the live path a fake one.",
         model.unwrap_or(system.machine().to_str()?),
         available_parallelism()?,
         system.release().to_str()?,
@@ -90,6 +90,17 @@ pub fn comparison(all: &[Samples], unit: Unit, baselines: &[&str]) {
         cells
     };
     table(&header, all.iter().map(line));
+}
+
+/// For contenders that each have a peer of their own.
+pub fn pairs(all: &[Samples], compared: &[[impl AsRef<str>; 2]]) {
+    let ms = |name| median(all, name).map_or(NOT_RUN.to_owned(), |seconds| format!("{:.3}", seconds * 1e3));
+    let lines = compared.iter().map(|[ours, peer]| {
+        let (ours, peer) = (ours.as_ref(), peer.as_ref());
+        let ratio = ratio(all, ours, peer).map(|ratio| format!("{ratio:.2}")).unwrap_or_default();
+        vec![ours.to_owned(), ms(ours), peer.to_owned(), ms(peer), ratio]
+    });
+    table(&["", "Median, ms", "Peer", "Median, ms", "Ratio"], lines);
 }
 
 pub fn verdicts(all: &[Verdict]) {

@@ -31,10 +31,15 @@ impl<'a> Turns<'a> {
     }
 
     pub fn add(&mut self, name: &str, measure: impl FnMut() -> Result<f64> + 'a) {
-        self.push(name, 1, Some(Box::new(measure)));
+        self.add_seldom(name, 1, measure);
     }
 
-    /// For a peer that may be missing. A slow one can take part only in `every` so many rounds.
+    /// It takes part only in `every` so many rounds.
+    pub fn add_seldom(&mut self, name: &str, every: usize, measure: impl FnMut() -> Result<f64> + 'a) {
+        self.push(name, every, Some(Box::new(measure)));
+    }
+
+    /// For a peer that may be missing.
     pub fn add_peer<P>(
         &mut self,
         name: &str,
@@ -84,6 +89,9 @@ impl Samples {
 
 /// The ratio of two contenders' medians, if both ran.
 pub fn ratio(all: &[Samples], of: &str, to: &str) -> Option<f64> {
-    let median = |name| all.iter().find(|samples| samples.name == name)?.quantile(0.5);
-    Some(median(of)? / median(to)?)
+    Some(median(all, of)? / median(all, to)?)
+}
+
+pub fn median(all: &[Samples], name: &str) -> Option<f64> {
+    all.iter().find(|samples| samples.name == name)?.quantile(0.5)
 }

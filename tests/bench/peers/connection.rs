@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use gpubroker_client::{Location, Stub, describe_caller};
+use gpubroker_client::{Stub, describe_caller};
 use gpubroker_proto::v1::{
     self, acquire_request::Holder, acquire_update::Update, options::Amount, release_request::Target,
 };
@@ -13,9 +13,9 @@ use tonic::{
 };
 
 use super::Broker;
-use crate::Result;
+use crate::{Result, process::PATIENCE};
 
-type Updates = Streaming<v1::AcquireUpdate>;
+pub type Updates = Streaming<v1::AcquireUpdate>;
 
 static REQUESTS: AtomicU64 = AtomicU64::new(0);
 
@@ -30,13 +30,17 @@ pub fn runtime() -> Result<Runtime> {
     Ok(Builder::new_current_thread().enable_all().build()?)
 }
 
+pub fn patiently<T>(runtime: &Runtime, work: impl Future<Output = Result<T>>) -> Result<T> {
+    runtime.block_on(async { tokio::time::timeout(PATIENCE, work).await })?
+}
+
 impl Connection {
     /// Its requests are the client library's: one GPU, bound to the stream, with a caller and a key.
     pub async fn open(broker: &Broker<'_>) -> Result<Self> {
-        let socket = broker.socket()?;
-        let endpoint = Endpoint::from_shared(format!("unix://{}", socket.display()))?;
+        let location = broker.location()?;
+        let endpoint = Endpoint::from_shared(format!("unix://{}", location.socket.display()))?;
         let endpoint = endpoint.initial_connection_window_size(gpubroker_proto::CONNECTION_WINDOW);
-        let mut caller = describe_caller(&Location::choose(Some(socket), None, None));
+        let mut caller = describe_caller(&location);
         caller.environment.clear();
         let request = v1::AcquireRequest {
             options: Some(v1::Options { amount: Some(Amount::Gpus(1)), ..Default::default() }),
@@ -50,6 +54,11 @@ impl Connection {
     /// Makes its requests choose only among these GPUs.
     pub fn among(mut self, list: &str) -> Self {
         self.request.options.get_or_insert_default().from = list.to_owned();
+        self
+    }
+
+    pub fn for_gpus(mut self, count: u32) -> Self {
+        self.request.options.get_or_insert_default().amount = Some(Amount::Gpus(count));
         self
     }
 

@@ -2,17 +2,24 @@
 
 mod broker;
 mod connection;
+mod full_node;
 mod hyperqueue;
+mod live_node;
+mod python;
 mod slurm;
 mod spooler;
 
 pub use broker::Broker;
-pub use connection::{Connection, next_grant, runtime};
+pub use connection::{Connection, Updates, next_grant, patiently, runtime};
+pub use full_node::{FullNode, Waiters};
 pub use hyperqueue::HyperQueue;
+pub use live_node::LiveNode;
+pub use python::Python;
 pub use slurm::Slurm;
 pub use spooler::Spooler;
 
-/// The simulated node's GPUs, and every peer's slots.
+const NODE: &str = "p4d";
+/// The node's GPUs, and every peer's slots.
 pub const GPUS: usize = 8;
 
 pub const SHIM: &str = "`gpubroker-shim`";

@@ -57,8 +57,7 @@ fn makespan(bench: &Bench, mix: &Mix, line: &str) -> Result<f64> {
     fs::write(dir.path().join("hosts"), "node1\nnode2\nnode3\nnode4\n")?;
     let jobs: String = mix.iter().map(|(ranks, seconds)| format!("{ranks} {seconds}\n")).collect();
     fs::write(dir.path().join("mix"), jobs)?;
-    let ours = bench.find("gpubroker")?.with_file_name("");
-    let path = env::join_paths([ours, bench.tools.join("bin"), "/usr/bin".into(), "/usr/sbin".into()])?;
+    let path = bench.full_path()?;
     let command = |program| -> Result<_> {
         let mut command = bench.command(program)?;
         command.current_dir(&dir).env("PATH", &path).env("HOME", dir.path()).env("TEST_DIR", dir.path());

@@ -27,18 +27,18 @@ pub fn measure(bench: &Bench) -> Result<Vec<Verdict>> {
     let mut turns = Turns::new(bench.scaled(5), PAUSE * 10);
     turns.add(SHIM, || farm(broker.command("xargs")?, tasks, "gpubroker-shim", "true"));
     turns.add(RUN, || farm(broker.command("xargs")?, tasks, "gpubroker", "run --gpus 1 true"));
-    turns.add(NO_TOOL, || farm(bench.command("xargs")?, tasks, "true", "ignored"));
-    turns.add(FLOCK, || farm(bench.command("xargs")?, tasks, "flock", "--no-fork gpu{}.lock true"));
+    turns.add_seldom(NO_TOOL, 3, || farm(bench.command("xargs")?, tasks, "true", "ignored"));
+    turns.add_seldom(FLOCK, 3, || farm(bench.command("xargs")?, tasks, "flock", "--no-fork gpu{}.lock true"));
     turns.add(WRAPPER, || {
         let mut xargs = bench.command("xargs")?;
         xargs.arg("--process-slot-var=MPI_LOCALRANKID");
         farm(xargs, tasks, "wrapper", "true")
     });
-    turns.add_peer(SPOOLER, 1, &spooler, |tsp| {
+    turns.add_peer(SPOOLER, 3, &spooler, |tsp| {
         farm(tsp.command("xargs")?, tasks, "tsp", &format!("{} true", Spooler::FOREGROUND))
     });
     turns.add_peer(HYPERQUEUE, 1, &hyperqueue, |hyperqueue| Ok(tasks as f64 / hyperqueue.run_many(tasks)?));
-    turns.add_peer(&format!("{SLURM}, on only {slurm_tasks} tasks"), 2, &slurm, |slurm| {
+    turns.add_peer(&format!("{SLURM}, on only {slurm_tasks} tasks"), 3, &slurm, |slurm| {
         let arguments = format!("{} true", Slurm::ONE_GPU.join(" "));
         slurm.inside(|| farm(slurm.command("xargs")?, slurm_tasks, "srun", &arguments))
     });
@@ -47,8 +47,13 @@ pub fn measure(bench: &Bench) -> Result<Vec<Verdict>> {
     let verdicts = |ours| {
         let work = format!("Tiny tasks through {ours}");
         [
-            Verdict::new(&work, ratio(&all, ours, WRAPPER), Bound::AtLeast(1.0), "times the wrapper's rate"),
-            Verdict::new(&work, ratio(&all, ours, HYPERQUEUE), Bound::Over(1.0), "times HyperQueue's rate"),
+            Verdict::new(&work, ratio(&all, ours, WRAPPER), Bound::Over(1.0), "times the wrapper's rate"),
+            Verdict::new(
+                &work,
+                ratio(&all, ours, HYPERQUEUE),
+                Bound::AtLeast(2.0),
+                "times HyperQueue's rate",
+            ),
         ]
     };
     Ok([SHIM, RUN].into_iter().flat_map(verdicts).collect())

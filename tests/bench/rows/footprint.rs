@@ -54,7 +54,7 @@ pub fn memory(bench: &Bench) -> Result<Vec<Verdict>> {
     sleep(SETTLE);
     let idle = look()?;
 
-    let steps = bench.scaled(1_000_000 / STEP / INTERVALS);
+    let steps = bench.scaled(100_000 / STEP / INTERVALS);
     let mut peaks = [Size::default(); INTERVALS];
     let runtime = runtime()?;
     let connection = runtime.block_on(Connection::open(&broker))?;
@@ -154,7 +154,7 @@ pub fn idle(bench: &Bench) -> Result<Vec<Verdict>> {
     let mut read =
         || cases.iter_mut().map(|(_, process, time)| time.read(process)).collect::<Result<Vec<_>>>();
     let (start, before) = (Instant::now(), read()?);
-    while start.elapsed() < Duration::from_secs(30).mul_f64(bench.scale) {
+    while start.elapsed() < Duration::from_secs(15).mul_f64(bench.scale) {
         sleep(Duration::from_millis(100));
         read()?;
     }

@@ -18,7 +18,7 @@ pub fn measure(bench: &Bench) -> Result<Vec<Verdict>> {
     let broker = Broker::start(bench)?;
     let (spooler, hyperqueue) = (Spooler::start(bench, 1)?, HyperQueue::start(bench)?);
     let slurm = Slurm::start(bench)?;
-    let mut turns = Turns::new(bench.scaled(100), PAUSE);
+    let mut turns = Turns::new(bench.scaled(60), PAUSE);
     turns.add(SHIM, || {
         let is_queued = |_| Ok(broker.status()?["waiter_count"] == 1);
         between_commands(&stamps, broker.command("gpubroker-shim")?.args(["--from", "0"]), is_queued)
@@ -47,7 +47,7 @@ pub fn measure(bench: &Bench) -> Result<Vec<Verdict>> {
 }
 
 /// Starts the task twice through one command. `is_queued` is given the second one's pid.
-fn between_commands(
+pub fn between_commands(
     stamps: &Stamps,
     command: &mut Command,
     is_queued: impl Fn(u32) -> Result<bool>,

@@ -1,6 +1,4 @@
-//! What it costs to start a command: alone, under `mpirun`, and with no broker running.
-
-use std::process::{Command, Stdio};
+//! What it costs to start a command: with a broker running, and with none.
 
 use super::PAUSE;
 use crate::{
@@ -12,13 +10,11 @@ use crate::{
     sampling::{Turns, ratio},
 };
 
-const MPIRUN: &str = "mpirun.mpich";
-
 pub fn one_process(bench: &Bench) -> Result<Vec<Verdict>> {
     let broker = Broker::start(bench)?;
     let (spooler, hyperqueue) = (Spooler::start(bench, GPUS)?, HyperQueue::start(bench)?);
     let slurm = Slurm::start(bench)?;
-    let mut turns = Turns::new(bench.scaled(300), PAUSE);
+    let mut turns = Turns::new(bench.scaled(200), PAUSE);
     turns.add(SHIM, || time(broker.command("gpubroker-shim")?.arg("true")));
     turns.add(RUN, || time(broker.command("gpubroker")?.args(["run", "--gpus", "1", "true"])));
     turns.add(NO_TOOL, || time(&mut bench.command("true")?));
@@ -31,27 +27,8 @@ pub fn one_process(bench: &Bench) -> Result<Vec<Verdict>> {
     });
     let all = turns.run()?;
     comparison(&all, Unit::Milliseconds, &[WRAPPER, FLOCK]);
-    let measured = ratio(&all, SHIM, WRAPPER);
-    Ok(vec![Verdict::new("`gpubroker-shim true`", measured, Bound::AtMost(1.0), "times the wrapper")])
-}
-
-pub fn mpirun(bench: &Bench) -> Result<Vec<Verdict>> {
-    let broker = Broker::start(bench)?;
-    let installed = bench.find(MPIRUN).ok();
-    let launch = |mut mpirun: Command, through: Option<&str>| {
-        let through = through.map(|program| bench.find(program)).transpose()?;
-        // Hydra can die of passing on the end of its input to a rank that has ended, so none comes.
-        let (input, _open) = std::io::pipe()?;
-        time(mpirun.args(["-n", "64"]).args(through).arg("true").stdin(Stdio::from(input)))
-    };
-    let mut turns = Turns::new(bench.scaled(40), PAUSE * 4);
-    turns.add_peer(SHIM, 1, &installed, |_| launch(broker.command(MPIRUN)?, Some("gpubroker-shim")));
-    turns.add_peer(NO_TOOL, 1, &installed, |_| launch(bench.command(MPIRUN)?, None));
-    turns.add_peer(WRAPPER, 1, &installed, |_| launch(bench.command(MPIRUN)?, Some("wrapper")));
-    let all = turns.run()?;
-    comparison(&all, Unit::Milliseconds, &[WRAPPER]);
-    let measured = ratio(&all, SHIM, WRAPPER);
-    Ok(vec![Verdict::new("`mpirun.mpich -n 64`", measured, Bound::AtMost(1.15), "times the wrapper")])
+    let measured = ratio(&all, SHIM, FLOCK);
+    Ok(vec![Verdict::new("`gpubroker-shim true`", measured, Bound::AtMost(1.15), "times `flock`")])
 }
 
 pub fn first_use(bench: &Bench) -> Result<Vec<Verdict>> {

@@ -1,12 +1,17 @@
 //! The rows of the benchmark. Each prints its table, and returns how it stands against its targets.
 
+mod driver;
 mod ensemble;
 mod farm;
 mod footprint;
 mod hand_over;
+mod history;
+mod interfaces;
 mod launch;
 mod queue;
+mod ranks;
 mod scaling;
+mod status;
 mod warm;
 
 use std::time::Duration;
@@ -27,14 +32,20 @@ pub struct Row {
     has_own_crowd: bool,
 }
 
-static ALL: [Row; 14] = [
+static ALL: [Row; 20] = [
     Row::new("run", "Run `true`", launch::one_process),
     Row::new("hand-over", "From a holder's SIGKILL to the waiter's first instruction", hand_over::measure),
     Row::new("farm", "2,000 tiny tasks on 8 GPUs", farm::measure),
-    Row::new("mpirun", "`mpirun.mpich -n 64 true` with shared GPUs", launch::mpirun),
-    Row::new("warm", "Acquire and release over a warm connection", warm::measure),
+    Row::new("driver", "A grant on the live path, where each NVML call takes 5 ms", driver::measure),
+    Row::new("interfaces", "One command's lease, through each interface", interfaces::measure),
+    Row::new("mpirun", "A launch of `true` under MPICH", ranks::mpirun),
+    Row::new("hooks", "A launch with a hook", ranks::hooks),
+    Row::new("warm", "Acquire and release over a warm connection", warm::grpc),
+    Row::new("python", "The same from Python, and its import", warm::python),
+    Row::new("status", "Looking at a node", status::measure),
+    Row::new("report", "Reading the history", history::report),
     Row::new("first-use", "First use, with no broker running", launch::first_use),
-    Row::new("memory", "The broker's size over a million leases", footprint::memory),
+    Row::new("memory", "The broker's size over 100,000 leases", footprint::memory),
     Row::new("waiters", "Time per grant, by the length of the queue", scaling::waiters),
     Row::new(
         "unlike",
@@ -42,7 +53,7 @@ static ALL: [Row; 14] = [
         queue::unlike_waiters,
     ),
     Row::new("placement", "A placement on 1,000 nodes, with 10,000 jobs waiting", queue::placement),
-    Row::new("replay", "`gpubroker replay` of the KTH log on 100 GPUs", queue::replay),
+    Row::new("replay", "Replaying a job log", history::replay),
     Row {
         has_own_crowd: true,
         ..Row::new("processes", "From a holder's SIGKILL to the next grant", scaling::processes)

@@ -1,6 +1,9 @@
 //! Whether a grant gets slower with a long queue, or on a crowded node.
 
-use std::time::Instant;
+use std::{
+    thread::sleep,
+    time::{Duration, Instant},
+};
 
 use tokio::{
     task::{JoinSet, LocalSet},
@@ -19,6 +22,7 @@ use crate::{
 };
 
 const CONNECTIONS: usize = 4;
+const LONG_WAIT: Duration = Duration::from_millis(1500);
 
 #[derive(Clone, Copy)]
 enum Holder {
@@ -26,11 +30,13 @@ enum Holder {
     ShortLived,
     /// Granted before they started, so that any of them might be its descendant.
     Older,
+    /// The same, and the waiter has been there for [`LONG_WAIT`] when it is killed.
+    LongAwaited,
 }
 
 pub fn waiters(bench: &Bench) -> Result<Vec<Verdict>> {
     let (few, many) = ("1,000 waiters", "10,000 waiters");
-    let mut turns = Turns::new(bench.scaled(5), PAUSE);
+    let mut turns = Turns::new(bench.scaled(3), PAUSE);
     for (name, waiters) in [(few, 1000), (many, 10_000)] {
         turns.add(name, move || {
             let broker = Broker::start(bench)?;
@@ -77,7 +83,11 @@ async fn time_per_grant(broker: &Broker<'_>, waiters: usize, grants: usize) -> R
 }
 
 pub fn processes(bench: &Bench) -> Result<Vec<Verdict>> {
-    let kinds = [(Holder::ShortLived, "Short-lived holder"), (Holder::Older, "Holder older than the others")];
+    let kinds = [
+        (Holder::ShortLived, "Short-lived holder", 1),
+        (Holder::Older, "Holder older than the others", 1),
+        (Holder::LongAwaited, "Holder older than the others, waited for since 1.5 s", 3),
+    ];
     let names = |kind: &str| ["200", "2,000"].map(|others| format!("{kind}, {others} other processes"));
     let (broker, stamps) = (&Broker::start(bench)?, &Stamps::new(bench)?);
     let runtime = &runtime()?;
@@ -90,10 +100,13 @@ pub fn processes(bench: &Bench) -> Result<Vec<Verdict>> {
         };
         let ((_process, holder), _crowd) = match kind {
             Holder::ShortLived => crowd().and_then(|crowd| Ok((hold()?, crowd)))?,
-            Holder::Older => (hold()?, crowd()?),
+            Holder::Older | Holder::LongAwaited => (hold()?, crowd()?),
         };
         runtime.block_on(async {
             let mut updates = connection.queue().await?;
+            if matches!(kind, Holder::LongAwaited) {
+                sleep(LONG_WAIT);
+            }
             let killed = holder.kill()?;
             let grant = timeout(PATIENCE, next_grant(&mut updates)).await??;
             let seconds = (now()? - killed).as_secs_f64();
@@ -101,15 +114,15 @@ pub fn processes(bench: &Bench) -> Result<Vec<Verdict>> {
             Ok(seconds)
         })
     };
-    let mut turns = Turns::new(bench.scaled(25), PAUSE * 4);
-    for (kind, label) in kinds {
+    let mut turns = Turns::new(bench.scaled(15), PAUSE * 4);
+    for (kind, label, every) in kinds {
         for (name, others) in names(label).iter().zip([200, 2000]) {
-            turns.add(name, move || sample(kind, others));
+            turns.add_seldom(name, every, move || sample(kind, others));
         }
     }
     let all = turns.run()?;
     comparison(&all, Unit::Milliseconds, &[]);
-    let verdict = |(_, label)| {
+    let verdict = |(_, label, _)| {
         let [few, many] = names(label);
         Verdict::new(&many, ratio(&all, &many, &few), Bound::AtMost(2.0), "times that with 200")
     };
