@@ -23,6 +23,8 @@ pub struct Profile {
     pub limit: Option<Duration>,
     /// Hashes of its user, limit, label and size, and of only the first two.
     kinds: [u64; 2],
+    /// Of the first three.
+    pub(super) batch: u64,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -44,9 +46,11 @@ impl Profile {
         let mut hasher = FnvHasher::default();
         (uid, limit).hash(&mut hasher);
         let broad = hasher.finish();
+        label.hash(&mut hasher);
+        let batch = hasher.finish();
         // The history file has sizes as floating-point numbers.
-        (label, (size.as_f64() * 1000.0).round() as u64).hash(&mut hasher);
-        Self { uid, limit, kinds: [hasher.finish(), broad] }
+        ((size.as_f64() * 1000.0).round() as u64).hash(&mut hasher);
+        Self { uid, limit, kinds: [hasher.finish(), broad], batch }
     }
 }
 

@@ -206,7 +206,11 @@ impl<'s, 'a, P: Pool> Pass<'s, 'a, P> {
                 return Ok(holdings);
             }
         }
-        let forbidding = || in_the_way().filter(|kept| !kept.is_in_time(waiter, prediction, is_under_share));
+        let may_pass = |kept: &Reservation<'_, P>| {
+            kept.is_in_time(waiter, prediction, is_under_share)
+                || self.users.is_only_one() && kept.came_with(snapshot, waiter)
+        };
+        let forbidding = || in_the_way().filter(|kept| !may_pass(kept));
         let Some(first) = forbidding().next() else {
             return snapshot.place(demand, &self.open).ok_or(Reason::MemoryInUse);
         };

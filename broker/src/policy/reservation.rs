@@ -69,6 +69,14 @@ impl<'a, P: Pool> Reservation<'a, P> {
         }
     }
 
+    /// Whether they are of one batch: the same work at any size, which came within the waiter's expected run
+    /// time. Such jobs are too few to starve it, and GPUs that idled for it would only put off the batch's end.
+    pub(super) fn came_with(&self, snapshot: &Snapshot<'_, P>, job: &Waiting<'_, P::Demand>) -> bool {
+        let apart = job.since.0.abs_diff(self.waiter.since.0).as_secs_f64();
+        (job.profile.batch, job.priority) == (self.waiter.profile.batch, self.waiter.priority)
+            && apart <= snapshot.history.predict(&self.waiter.profile).typical
+    }
+
     pub(super) fn surely_ends(&self, prediction: Prediction) -> bool {
         prediction.worst <= self.gap
     }

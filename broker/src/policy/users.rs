@@ -37,6 +37,10 @@ impl Users {
         self.held.get(&uid).copied().unwrap_or_default()
     }
 
+    pub(super) fn is_only_one(&self) -> bool {
+        self.held.len() == 1
+    }
+
     /// Whether the user holds an equal share, or more.
     pub(super) fn has_a_share(&self, uid: Uid) -> bool {
         self.held_by(uid).0 * self.held.len() as u64 >= self.gpus.0
