@@ -237,6 +237,7 @@ fn lease_table(status: &v1::Status, screen: Screen, rows: usize) -> Sheet {
     while sheet.len() < rows
         && let Some((lease, depth)) = pending.pop()
     {
+        let others = pending.len();
         pending.extend(children_of(&lease.id, depth + 1));
         let indent = if depth == 0 { String::new() } else { ">".repeat(depth) + " " };
         let gpus = gpus(live_seats(lease).flat_map(|seat| &seat.gpus));
@@ -251,7 +252,7 @@ fn lease_table(status: &v1::Status, screen: Screen, rows: usize) -> Sheet {
             lease.activity.as_ref().and_then(|activity| activity.idle_for).map(span).unwrap_or_default(),
             time_limit(lease),
             end_cause(lease),
-            held_by(lease),
+            held_by(lease, pending.len() > others),
         ]);
     }
     sheet
@@ -267,7 +268,7 @@ fn is_left_behind(lease: &v1::Lease) -> bool {
     any(SeatState::HeldByDescendants) && !any(SeatState::HeldByProcess)
 }
 
-fn held_by(lease: &v1::Lease) -> String {
+fn held_by(lease: &v1::Lease, has_children: bool) -> String {
     let any = |state| lease.seats.iter().any(|seat| seat.state() == state);
     let asked = |what: &str| match processes(live_seats(lease).flat_map(|seat| &seat.asker)).as_str() {
         "" => what.to_owned(),
@@ -279,6 +280,7 @@ fn held_by(lease: &v1::Lease) -> String {
         () if any(SeatState::HeldByTimeToLive) => asked("a time to live"),
         () if any(SeatState::HeldByProcess) => running(),
         () if is_left_behind(lease) => format!("left behind: {}", running()),
+        () if has_children => "the leases inside it".to_owned(),
         () => "ending".to_owned(),
     }
 }

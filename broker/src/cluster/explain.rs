@@ -31,6 +31,11 @@ pub enum NeverFits {
     TooFewNodes { wanted: String, each: String, available: u64, lost: String },
     #[error("no node of the allocation can serve one of these ranks{lost}; on {host}, {cause}")]
     NoNode { lost: String, host: String, cause: String },
+    #[error(
+        "a dry run cannot name this job's hosts while {0}; start fewer ranks, or drop --dry-run to wait until they \
+         are back"
+    )]
+    NotInService(String),
 }
 
 /// Drained GPUs count, as they do on one node, since they may come back. So do hosts that were lost just now.

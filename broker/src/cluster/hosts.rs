@@ -30,6 +30,7 @@ pub struct Report {
 pub struct HostLease {
     pub id: LeaseId,
     pub name: String,
+    pub label: String,
     pub profile: Profile,
     pub started: Moment,
     pub is_reservation: bool,

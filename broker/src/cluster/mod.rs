@@ -27,6 +27,7 @@ use std::{
 };
 
 pub use effect::{Effect, Part, Run};
+use explain::NeverFits;
 use hosts::Booking;
 pub use hosts::{HostId, HostLease, Report};
 pub use job::Job;
@@ -36,7 +37,7 @@ pub use selection::Selected;
 use state::{Parts, State};
 
 use crate::{
-    ids::{LeaseId, Moment, Ticket},
+    ids::{IdPrefix, LeaseId, Moment, Ticket},
     ledger::{Refusal, Selection, WaiterSummary},
     placement::Node,
     policy::Profile,
@@ -198,6 +199,19 @@ impl Cluster {
         selection::select(self.waiting(), leases, selection)
     }
 
+    /// Among its user's waiting jobs. Returns its whole id.
+    pub fn set_priority(&mut self, prefix: IdPrefix, priority: i32) -> Result<LeaseId, Refusal> {
+        let found = self.select(&Selection::Ids(vec![prefix]))?.jobs.pop_first();
+        let (id, _) = found.ok_or_else(|| Refusal::UnknownLease(prefix.to_string()))?;
+        if let Some(job) = self.arrivals.get_mut(&id) {
+            job.spec.options.priority = priority;
+        } else {
+            self.state.queue.set_priority(id, priority).ok_or(Refusal::Running(id))?;
+            self.has_changed = true;
+        }
+        Ok(id)
+    }
+
     pub fn is_open(&self) -> bool {
         self.opens_at.is_none()
     }
@@ -211,11 +225,7 @@ impl Cluster {
             Err(refusal) => Effect::NeverFits(id, refusal),
             Ok(()) if job.is_dry_run => match self.state.plan(now, &demand) {
                 Some(parts) => Effect::Placed(id, parts),
-                None => Effect::TimedOut {
-                    id,
-                    waited: Duration::ZERO,
-                    reason: explain::outages(&self.state.hosts),
-                },
+                None => Effect::NeverFits(id, NeverFits::NotInService(explain::outages(&self.state.hosts))),
             },
             Ok(()) => {
                 self.state.queue.insert(job, demand);

@@ -5,7 +5,11 @@ use super::{
     hosts::{HostId, Hosts},
     shapes::{Demand, Reach, Shape, Shapes},
 };
-use crate::{inventory::GpuIndex, placement::Share, policy::Pool};
+use crate::{
+    inventory::GpuIndex,
+    placement::Share,
+    policy::{OneNode, Pool},
+};
 
 pub(super) struct AllHosts<'a> {
     shapes: Vec<Option<&'a Shape>>,
@@ -127,6 +131,10 @@ impl Pool for AllHosts<'_> {
     /// Also true of the same indices on different hosts, which only means that GPUs are kept for one of the two.
     fn overlap(a: Reach, b: Reach) -> bool {
         a.shape == b.shape || a.gpus.overlaps(b.gpus)
+    }
+
+    fn part_among(a: Reach, b: Reach) -> f64 {
+        OneNode::part_among(a.gpus, b.gpus)
     }
 
     fn total(supply: &Supply) -> Share {

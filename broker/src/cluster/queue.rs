@@ -83,6 +83,15 @@ impl Queue {
         std::mem::replace(&mut waiter.attempt, attempt)
     }
 
+    /// `None` if it is not here.
+    pub(super) fn set_priority(&mut self, id: LeaseId, priority: i32) -> Option<()> {
+        let waiter = self.waiters.get_mut(&id)?;
+        let place = self.lines.remove(&waiter.key())?;
+        waiter.job.spec.options.priority = priority;
+        self.lines.insert(waiter.key(), place);
+        Some(())
+    }
+
     pub(super) fn next_timeout(&self) -> Option<Moment> {
         self.timeouts.first().map(|(at, _)| *at)
     }

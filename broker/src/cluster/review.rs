@@ -12,7 +12,7 @@ use super::{
 use crate::{
     ids::{LeaseId, Moment},
     ledger::{Standing, WaiterSummary},
-    policy::{self, Outcome, Pool, Reason, Snapshot},
+    policy::{self, Forecast, Outcome, Pool, Reason, Snapshot},
 };
 
 pub(super) const REVIEW_EVERY: Duration = Duration::from_secs(1);
@@ -38,9 +38,12 @@ struct Turns<'a> {
     outcome: Outcome<Holding>,
 }
 
+/// A waiter, its position, why it waits, and when it should start.
+type Turn<'a> = (&'a Waiter, u32, Option<Reason>, Option<Moment>);
+
 pub(super) fn review(state: &State, now: Moment, seeks_overtaken: bool) -> Review {
     let (turns, mut review) = (Turns::new(state, now), Review::default());
-    for turn @ (waiter, position, reason) in turns.iter() {
+    for turn @ (waiter, position, reason, _) in turns.iter() {
         let id = waiter.job.id;
         let announce = !waiter.is_announced && now.since(waiter.job.since) >= REVIEW_EVERY;
         let is_news = |told: u32| position.min(told) <= FRONT_OF_QUEUE || position.abs_diff(told) > told / 4;
@@ -72,17 +75,23 @@ impl<'a> Turns<'a> {
         Self { state, outcome: policy::decide(&snapshot), snapshot }
     }
 
-    /// Each waiter, its position, and why it waits.
-    fn iter(&self) -> impl Iterator<Item = (&Waiter, u32, Option<Reason>)> {
-        (1..).zip(&self.outcome.decisions).filter_map(|(position, (index, decision))| {
-            Some((self.state.queue.get(self.snapshot.waiting[*index].id)?, position, decision.reason()))
+    fn iter(&self) -> impl Iterator<Item = Turn<'_>> {
+        let mut forecast = Forecast::new(&self.snapshot);
+        (1..).zip(&self.outcome.decisions).filter_map(move |(position, (index, decision))| {
+            let (waiter, reason) = (&self.snapshot.waiting[*index], decision.reason());
+            let start = forecast.start_of(waiter, reason);
+            if self.outcome.kept.iter().any(|(id, _)| *id == waiter.id) {
+                forecast.keep_for(waiter);
+            }
+            forecast.pass(waiter, 1);
+            Some((self.state.queue.get(waiter.id)?, position, reason, start))
         })
     }
 
-    fn standing(&self, (waiter, position, reason): (&Waiter, u32, Option<Reason>)) -> Standing {
+    fn standing(&self, (waiter, position, reason, expected_start): Turn<'_>) -> Standing {
         let free = AllHosts::among(&self.snapshot.free, waiter.demand.reach);
         let reason = explain::reason(self.state, waiter, reason, free);
-        Standing { id: Some(waiter.job.id), position, reason, expected_start: None }
+        Standing { id: Some(waiter.job.id), position, reason, expected_start }
     }
 }
 

@@ -28,14 +28,17 @@ pub(super) fn select<'a>(
     leases: impl Iterator<Item = (HostId, &'a HostLease)>,
     selection: &Selection,
 ) -> Result<Selected, Refusal> {
-    let is_meant = |name: &str, is_the_queues: bool| match selection {
+    let is_meant = |names: [&str; 2], is_the_queues: bool| match selection {
         Selection::Ids(_) => true,
-        Selection::Name(wanted) => is_the_queues && name.trim() == wanted.trim(),
+        Selection::Name(wanted) => is_the_queues && Selection::is_among(wanted, names),
         Selection::Mine => is_the_queues,
     };
-    let mut jobs =
-        BTreeMap::from_iter(waiting.filter(|job| is_meant(&job.name, true)).map(|job| (job.id, Vec::new())));
-    for (host, lease) in leases.filter(|(_, lease)| is_meant(&lease.name, lease.is_reservation)) {
+    let mut jobs = BTreeMap::from_iter(
+        waiting.filter(|job| is_meant([&job.name, &job.label], true)).map(|job| (job.id, Vec::new())),
+    );
+    for (host, lease) in
+        leases.filter(|(_, lease)| is_meant([&lease.name, &lease.label], lease.is_reservation))
+    {
         jobs.entry(lease.id).or_default().push(host);
     }
     let Selection::Ids(prefixes) = selection else { return Ok(Selected { jobs, unknown: Vec::new() }) };

@@ -79,10 +79,7 @@ impl<'a> Jobs<'a> {
                 jobs.extend(self.0.values().map(|&(job, _)| job).filter(|job| job.uid == actor.uid))
             }
             Selection::Name(wanted) => {
-                let named = self
-                    .0
-                    .values()
-                    .filter(|(_, names)| names.iter().any(|name| name.trim() == wanted.trim()));
+                let named = self.0.values().filter(|(_, names)| Selection::is_among(wanted, *names));
                 jobs.extend(named.map(|&(job, _)| job).filter(|job| actor.controls(job.uid)));
                 if jobs.is_empty() {
                     return Err(Refusal::UnknownName(wanted.clone()));

@@ -10,6 +10,13 @@ pub enum Selection {
     Mine,
 }
 
+impl Selection {
+    /// Whether a name that was typed is a job's name or its label.
+    pub fn is_among(wanted: &str, names: [&str; 2]) -> bool {
+        names.iter().any(|name| name.trim() == wanted.trim())
+    }
+}
+
 /// A request, from its first rank's arrival to its lease's end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Job {

@@ -11,11 +11,13 @@ pub trait Pool {
     /// A share of one device.
     type Holding: Copy;
     /// The GPUs that a demand may use.
-    type Gpus: Copy + Eq;
+    type Gpus: Copy + Ord;
 
     fn size(demand: &Self::Demand) -> Share;
     fn gpus(demand: &Self::Demand) -> Self::Gpus;
     fn overlap(a: Self::Gpus, b: Self::Gpus) -> bool;
+    /// What part of `a` is also in `b`, from 0 to 1.
+    fn part_among(a: Self::Gpus, b: Self::Gpus) -> f64;
     fn total(supply: &Self::Supply) -> Share;
     fn among(supply: &Self::Supply, gpus: Self::Gpus) -> Share;
 
@@ -61,6 +63,10 @@ impl Pool for OneNode<'_> {
 
     fn overlap(a: GpuSet, b: GpuSet) -> bool {
         a.overlaps(b)
+    }
+
+    fn part_among(a: GpuSet, b: GpuSet) -> f64 {
+        (a & b).iter().count() as f64 / a.iter().count().max(1) as f64
     }
 
     fn total(supply: &Supply) -> Share {

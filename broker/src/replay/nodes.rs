@@ -105,6 +105,7 @@ fn lease_for(now: Moment, (id, job): (LeaseId, &Job), ranks: u32, gpus: usize, h
     HostLease {
         id,
         name: String::new(),
+        label: String::new(),
         profile,
         started: now,
         is_reservation: true,

@@ -36,7 +36,10 @@ impl Call {
         updates: Updates,
         tickets: &mut Tickets,
     ) -> (Self, Job) {
-        let JobRequest { peer, message, spec, name, label } = request;
+        let JobRequest { peer, mut message, mut spec, name, label } = request;
+        let priority = message.place.as_ref().and_then(|place| place.priority);
+        spec.options.priority = priority.unwrap_or(spec.options.priority);
+        message.options.get_or_insert_default().priority = spec.options.priority;
         let nanoseconds = |time: SystemTime| {
             time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_nanos() as u64
         };
@@ -59,14 +62,23 @@ impl Call {
             is_dry_run: message.dry_run,
         };
         let since = Some((SystemTime::UNIX_EPOCH + Duration::from_nanos(ticket)).into());
-        let known = Update::Place(v1::Place { id: id.to_string(), since });
+        let known = Update::Place(v1::Place { id: id.to_string(), since, priority });
         (Self { request: message, updates, attempt: None, known }, job)
     }
 
     /// There is always room for the hosts and an error, however far behind a client is with its updates.
     pub(super) fn tell(&self, update: Update) {
-        if !matches!(update, Update::Waiting(_)) || self.updates.capacity() > 2 {
+        if matches!(update, Update::Reservation(_)) || self.updates.capacity() > 2 {
             self.updates.try_send(Ok(v1::ReserveUpdate { update: Some(update) })).ok();
+        }
+    }
+
+    /// The client hears of it, so that the next coordinator will too.
+    pub(super) fn set_priority(&mut self, priority: i32) {
+        self.request.options.get_or_insert_default().priority = priority;
+        if let Update::Place(place) = &mut self.known {
+            place.priority = Some(priority);
+            self.tell(self.known.clone());
         }
     }
 

@@ -13,7 +13,11 @@ use tokio_stream::Stream;
 use tonic::{Status, codegen::BoxStream};
 
 use super::task::{self, Message};
-use crate::{ids::LeaseId, ledger::Selection, service::reservation::JobRequest};
+use crate::{
+    ids::{IdPrefix, LeaseId},
+    ledger::Selection,
+    service::reservation::JobRequest,
+};
 
 const UPDATE_BACKLOG: usize = 8;
 
@@ -48,6 +52,10 @@ impl Coordinator {
 
     pub(super) async fn cancel(&self, selection: Selection) -> Result<v1::CancelResponse, Status> {
         self.ask(|answer| Message::Cancel(selection, answer)).await?
+    }
+
+    pub(super) async fn set_priority(&self, prefix: IdPrefix, priority: i32) -> Result<LeaseId, Status> {
+        Ok(self.ask(|answer| Message::SetPriority(prefix, priority, answer)).await??)
     }
 
     async fn ask<T>(&self, message: impl FnOnce(oneshot::Sender<T>) -> Message) -> Result<T, Status> {

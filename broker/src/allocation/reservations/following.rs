@@ -60,6 +60,7 @@ fn report_of(node: &Node, message: v1::NodeReport) -> Report {
             id: LeaseId(lease.id),
             profile: Profile::new(Uid(lease.uid), duration(lease.time_limit), &lease.label, size),
             name: lease.name,
+            label: lease.label,
             started: Moment(clock::now().0.saturating_sub(duration(lease.age).unwrap_or_default())),
             is_reservation: lease.is_reservation,
             shares,

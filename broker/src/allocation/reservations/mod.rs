@@ -26,6 +26,8 @@ use tonic::{Request, Response, Status, codegen::BoxStream, transport::Channel};
 use super::{Membership, directory::node_name};
 use crate::{
     engine::Handle,
+    ids::IdPrefix,
+    ledger::Refusal,
     service::{self, Peer, Service},
 };
 
@@ -177,6 +179,27 @@ impl reservations_server::Reservations for Reservations {
             }
             Routed::Answered(response) => response,
             Routed::Nowhere => v1::CancelResponse { unknown_ids: message.ids, ..Default::default() },
+        }))
+    }
+
+    async fn set_job_priority(
+        &self,
+        request: Request<v1::SetPriorityRequest>,
+    ) -> Answer<v1::SetPriorityResponse> {
+        let pass_on =
+            |mut stub: ReservationsClient<_>, request| async move { stub.set_job_priority(request).await };
+        let routed = match self.member_for(&request) {
+            Some(member) => member.route(&request, Right::Replace, pass_on).await?,
+            None => Routed::Nowhere,
+        };
+        let v1::SetPriorityRequest { id, priority } = request.into_inner();
+        Ok(Response::new(match (routed, IdPrefix::parse(&id)) {
+            (Routed::Here(coordinator), Some(prefix)) => {
+                let id = coordinator.set_priority(prefix, priority).await?.to_string();
+                v1::SetPriorityResponse { id, overriding_priority: 0 }
+            }
+            (Routed::Answered(response), _) => response,
+            _ => return Err(Refusal::UnknownLease(id.chars().take(64).collect()).into()),
         }))
     }
 

@@ -21,7 +21,7 @@ use crate::{
     allocation::directory::node_name,
     clock,
     cluster::{Cluster, Effect, HostId, Report, Selected},
-    ids::{LeaseId, Moment},
+    ids::{IdPrefix, LeaseId, Moment},
     ledger::{Refusal, Selection},
     placement::Node,
     service::reservation::JobRequest,
@@ -41,6 +41,7 @@ pub(super) enum Message {
     Closed(LeaseId),
     List(oneshot::Sender<v1::Queue>),
     Cancel(Selection, Cancellation),
+    SetPriority(IdPrefix, i32, oneshot::Sender<Result<LeaseId, Refusal>>),
     Nodes(Vec<String>),
     Report(HostId, Option<(Arc<Node>, Report)>),
     Answered(LeaseId, u64, Result<(), Failure>),
@@ -57,8 +58,8 @@ struct Task {
     hosts: Vec<(String, Client)>,
     calls: BTreeMap<LeaseId, Call>,
     tickets: Tickets,
-    /// They wait until the hosts' leases are known.
-    cancellations: Vec<(Selection, Cancellation)>,
+    /// Those that name jobs wait until the waiters are back and the hosts' leases are known.
+    early: Vec<Message>,
 }
 
 pub(super) async fn run(
@@ -71,9 +72,9 @@ pub(super) async fn run(
     tokio::spawn(watch_directory(allocation.clone(), dir.clone(), messages.clone()));
     let opens_at = clock::now() + if is_first { Duration::ZERO } else { RETURN_WITHIN };
     let cluster = Cluster::new(opens_at, files::runs(&dir).await);
-    let (hosts, calls, tickets, cancellations) = Default::default();
+    let (hosts, calls, tickets, early) = Default::default();
     let (mut task, mut batch) =
-        (Task { cluster, allocation, dir, messages, hosts, calls, tickets, cancellations }, Vec::new());
+        (Task { cluster, allocation, dir, messages, hosts, calls, tickets, early }, Vec::new());
     loop {
         // Tokio's clock cannot reach the far future.
         let pause = task.cluster.next_deadline().map_or(Duration::MAX, |at| at.since(clock::now()));
@@ -82,9 +83,7 @@ pub(super) async fn run(
         batch.drain(..).for_each(|message| task.take(now, message));
         task.cluster.advance(now).into_iter().for_each(|effect| task.carry_out(now, effect));
         if task.cluster.is_open() {
-            mem::take(&mut task.cancellations)
-                .into_iter()
-                .for_each(|(selection, answer)| task.cancel(now, &selection, answer));
+            mem::take(&mut task.early).into_iter().for_each(|message| task.take(now, message));
         }
     }
 }
@@ -123,7 +122,17 @@ impl Task {
                 let waiters = waiters.iter().map(view::status::waiter).collect();
                 answer.send(v1::Queue { waiters, waiter_count: count as u32, coordinator: node_name() }).ok();
             }
-            Message::Cancel(selection, answer) => self.cancellations.push((selection, answer)),
+            Message::Cancel(..) | Message::SetPriority(..) if !self.cluster.is_open() => {
+                self.early.push(message)
+            }
+            Message::Cancel(selection, answer) => self.cancel(now, &selection, answer),
+            Message::SetPriority(prefix, priority, answer) => {
+                let found = self.cluster.set_priority(prefix, priority);
+                if let Some(call) = found.as_ref().ok().and_then(|id| self.calls.get_mut(id)) {
+                    call.set_priority(priority);
+                }
+                answer.send(found).ok();
+            }
             Message::Nodes(names) => names.into_iter().for_each(|name| self.follow(name)),
             Message::Report(host, news) => self.cluster.report(now, host, news),
             Message::Answered(id, number, answer) => self.answered(now, id, number, answer),

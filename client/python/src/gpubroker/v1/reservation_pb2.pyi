@@ -43,12 +43,14 @@ class ReserveUpdate(_message.Message):
     def __init__(self, place: _Optional[_Union[Place, _Mapping]] = ..., waiting: _Optional[_Union[_broker_pb2.Waiting, _Mapping]] = ..., reservation: _Optional[_Union[Reservation, _Mapping]] = ...) -> None: ...
 
 class Place(_message.Message):
-    __slots__ = ("id", "since")
+    __slots__ = ("id", "since", "priority")
     ID_FIELD_NUMBER: _ClassVar[int]
     SINCE_FIELD_NUMBER: _ClassVar[int]
+    PRIORITY_FIELD_NUMBER: _ClassVar[int]
     id: str
     since: _timestamp_pb2.Timestamp
-    def __init__(self, id: _Optional[str] = ..., since: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
+    priority: int
+    def __init__(self, id: _Optional[str] = ..., since: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., priority: _Optional[int] = ...) -> None: ...
 
 class Reservation(_message.Message):
     __slots__ = ("id", "hosts", "environment")
