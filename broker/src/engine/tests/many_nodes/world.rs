@@ -9,18 +9,18 @@ use std::{
 use fastrand::Rng;
 use gpubroker_proto::v1::options::Amount;
 
-use super::{
-    bench::{Bench, UID},
-    invariants::{check, check_is_empty},
-};
 use crate::{
+    engine::tests::{
+        bench::{Bench, UID},
+        invariants::{check, check_is_empty},
+    },
     ids::*,
     inventory::GpuIndex,
     ledger::*,
     sequencer::{Decision, News, NodeId, PartId, Sequencer},
 };
 
-enum Happening {
+pub(super) enum Happening {
     Arrives(usize, CallId, Box<Request>),
     /// Each link's messages carry its connection's id, and die with it.
     ToSequencer(usize, NodeId, PartId, News),
@@ -40,16 +40,16 @@ enum Happening {
 }
 
 #[derive(Default)]
-struct Launch {
+pub(super) struct Launch {
     /// Each rank's node, call and process.
     ranks: Vec<(usize, CallId, Process)>,
-    granted: usize,
+    pub granted: usize,
     /// Up to three seconds, unless it is set.
-    runs_for: Option<Duration>,
+    pub runs_for: Option<Duration>,
     has_ended: bool,
 }
 
-struct Cluster {
+pub(super) struct Cluster {
     nodes: Vec<Bench>,
     links: Vec<Option<NodeId>>,
     /// When each link's last message arrives, so that none overtakes another.
@@ -58,24 +58,24 @@ struct Cluster {
     sequencer: Sequencer,
     agenda: BTreeMap<(Moment, u64), Happening>,
     wake_ups: BTreeSet<(Moment, usize)>,
-    launches: Vec<Launch>,
+    pub launches: Vec<Launch>,
     launch_of: BTreeMap<(usize, CallId), usize>,
     /// Their clients send them again after a restart.
     unanswered: BTreeMap<(usize, CallId), Box<Request>>,
     /// The launches, in the order in which they began to run.
-    started: Vec<usize>,
-    now: Moment,
-    random: Rng,
+    pub started: Vec<usize>,
+    pub now: Moment,
+    pub random: Rng,
     longest_delay: Duration,
     serial: u64,
-    refusals: Vec<Refusal>,
-    last_grant: Moment,
-    messages: usize,
-    sequencer_time: Duration,
+    pub refusals: Vec<Refusal>,
+    pub last_grant: Moment,
+    pub messages: usize,
+    pub sequencer_time: Duration,
 }
 
 impl Cluster {
-    fn new(nodes: usize, seed: u64, longest_delay: Duration) -> Self {
+    pub fn new(nodes: usize, seed: u64, longest_delay: Duration) -> Self {
         let nodes: Vec<Bench> = (0..nodes).map(|_| Bench::plain(4)).collect();
         let now = nodes[0].now;
         let mut cluster = Self {
@@ -103,12 +103,12 @@ impl Cluster {
         cluster
     }
 
-    fn plan(&mut self, at: Moment, happening: Happening) {
+    pub fn plan(&mut self, at: Moment, happening: Happening) {
         self.serial += 1;
         self.agenda.insert((at, self.serial), happening);
     }
 
-    fn after_up_to(&mut self, longest: Duration) -> Moment {
+    pub fn after_up_to(&mut self, longest: Duration) -> Moment {
         self.now + longest.mul_f64(self.random.f64())
     }
 
@@ -119,7 +119,7 @@ impl Cluster {
     }
 
     /// One rank on each node, which takes `gpus` there. They arrive within `skew` of `start`.
-    fn launch(&mut self, nodes: &[usize], gpus: u32, start: Moment, skew: Duration) {
+    pub fn launch(&mut self, nodes: &[usize], gpus: u32, start: Moment, skew: Duration) {
         let (index, mut launch) = (self.launches.len(), Launch::default());
         for &node in nodes {
             let first = self.nodes[node].request(UID, Some(Amount::Gpus(gpus)));
@@ -140,7 +140,7 @@ impl Cluster {
         self.launches.push(launch);
     }
 
-    fn run_until(&mut self, limit: Moment) {
+    pub fn run_until(&mut self, limit: Moment) {
         while let Some(next) = self.agenda.first_entry().filter(|next| next.key().0 < limit) {
             self.now = next.key().0;
             let happening = next.remove();
@@ -148,7 +148,7 @@ impl Cluster {
         }
     }
 
-    fn run(&mut self) {
+    pub fn run(&mut self) {
         self.run_until(self.now + Duration::from_secs(3 * 3600));
         assert!(self.agenda.is_empty(), "launches hang");
         assert!(self.launches.iter().all(|launch| launch.has_ended) && self.sequencer.is_empty());
@@ -318,7 +318,7 @@ impl Cluster {
     }
 
     /// Three launches that each take both nodes for longer than the bounded wait, ten seconds apart.
-    fn with_long_launches(seed: u64) -> Self {
+    pub fn with_long_launches(seed: u64) -> Self {
         let mut cluster = Self::new(2, seed, Duration::from_millis(300));
         for index in 0..3 {
             cluster.launch(&[0, 1], 3, cluster.now + Duration::from_secs(10 * index), Duration::from_secs(1));
@@ -327,19 +327,19 @@ impl Cluster {
         cluster
     }
 
-    fn without_a_sequencer(mut self) -> Self {
+    pub fn without_a_sequencer(mut self) -> Self {
         self.links.fill(None);
         self.nodes.iter_mut().for_each(|node| node.inputs.push(Input::SequencerLink(false)));
         self
     }
 
-    fn with_drivers(mut self) -> Self {
+    pub fn with_drivers(mut self) -> Self {
         self.nodes.iter_mut().for_each(Bench::add_drivers);
         self
     }
 
     /// 60 launches over a minute, on one to four of the nodes each.
-    fn with_random_launches(seed: u64) -> Self {
+    pub fn with_random_launches(seed: u64) -> Self {
         let mut cluster = Self::new(6, seed, Duration::from_millis(300));
         for _ in 0..60 {
             let (count, gpus) = (cluster.random.usize(1..=4), cluster.random.u32(0..=4));
@@ -348,132 +348,5 @@ impl Cluster {
             cluster.launch(&nodes, gpus, start, Duration::from_secs(5));
         }
         cluster
-    }
-}
-
-#[test]
-fn with_a_sequencer_every_launch_finishes() {
-    for seed in 0..8 {
-        let mut cluster = Cluster::with_random_launches(seed);
-        cluster.run();
-        assert_eq!(cluster.refusals, []);
-    }
-}
-
-#[test]
-fn without_one_the_same_launches_deadlock_until_the_bounded_wait_ends() {
-    let clusters = [Cluster::with_random_launches(0), Cluster::with_random_launches(0).with_drivers()];
-    for mut cluster in clusters.map(Cluster::without_a_sequencer) {
-        cluster.run();
-        assert!(cluster.refusals.iter().any(|refusal| matches!(refusal, Refusal::PossibleDeadlock { .. })));
-    }
-}
-
-#[test]
-fn without_one_a_launch_waits_while_the_driver_shows_the_one_ahead_at_work() {
-    let mut cluster = Cluster::with_long_launches(0).with_drivers().without_a_sequencer();
-    cluster.run();
-    assert_eq!((cluster.started, cluster.refusals), (vec![0, 1, 2], vec![]));
-
-    let mut unseen = Cluster::with_long_launches(0).without_a_sequencer();
-    unseen.run();
-    assert!(matches!(unseen.refusals[0], Refusal::PossibleDeadlock { .. }));
-}
-
-#[test]
-fn queued_launches_keep_their_order_through_any_restart() {
-    for seed in 0..24 {
-        let mut cluster = Cluster::with_long_launches(seed);
-        for restart in [Happening::SequencerRestarts, Happening::NodeRestarts(0), Happening::NodeRestarts(1)]
-        {
-            let at = cluster.after_up_to(Duration::from_secs(150)) + Duration::from_secs(25);
-            cluster.plan(at, restart);
-        }
-        cluster.run();
-        assert_eq!((cluster.started, cluster.refusals), (vec![0, 1, 2], vec![]), "seed {seed}");
-    }
-}
-
-#[test]
-fn launches_that_came_while_the_sequencer_was_away_are_ordered_when_it_is_back() {
-    let mut cluster = Cluster::with_long_launches(0).without_a_sequencer();
-    // The first has started by then, so it can have no turn, and is waited for only so long.
-    cluster.launches[0].runs_for = Some(Duration::from_secs(50));
-    (0..2).for_each(|node| cluster.plan(cluster.now + Duration::from_secs(30), Happening::LinkReturns(node)));
-    cluster.run();
-    assert_eq!((cluster.started.len(), cluster.refusals), (3, vec![]));
-}
-
-#[test]
-fn a_launch_neither_starts_nor_keeps_gpus_while_the_broker_of_a_part_is_silent() {
-    let seconds = Duration::from_secs;
-    for [fits, frozen] in [[0, 1], [1, 0], [1, 2]] {
-        let mut cluster = Cluster::new(3, 0, Duration::from_millis(300));
-        let start = cluster.now;
-        cluster.launch(&[frozen], 4, start, Duration::ZERO);
-        cluster.launches[0].runs_for = Some(seconds(400));
-        cluster.launch(&[fits, frozen], 4, start + seconds(1), Duration::ZERO);
-        cluster.plan(start + seconds(5), Happening::Freezes(frozen, seconds(300)));
-        cluster.launch(&[fits], 4, start + seconds(6), Duration::ZERO);
-        cluster.run_until(start + seconds(300));
-        assert_eq!((&cluster.started[..], cluster.launches[1].granted), (&[0, 2][..], 0));
-        cluster.run();
-        assert_eq!((cluster.started, cluster.refusals), (vec![0, 2, 1], vec![]));
-    }
-}
-
-#[test]
-fn a_silent_sequencer_delays_no_launch_on_other_nodes() {
-    let mut cluster = Cluster::new(3, 0, Duration::from_millis(300));
-    let (start, seconds) = (cluster.now, Duration::from_secs);
-    cluster.launch(&[2], 4, start, Duration::ZERO);
-    cluster.launches[0].runs_for = Some(seconds(30));
-    cluster.launch(&[1, 2], 4, start + seconds(1), Duration::ZERO);
-    cluster.plan(start + seconds(5), Happening::Freezes(0, seconds(300)));
-    cluster.run_until(start + seconds(60));
-    assert_eq!(cluster.started, [0, 1]);
-}
-
-#[test]
-fn restarts_never_make_a_launch_hang() {
-    for seed in 0..16 {
-        let mut cluster = Cluster::with_random_launches(seed);
-        for _ in 0..4 {
-            let (at, node) = (cluster.after_up_to(Duration::from_secs(80)), cluster.random.usize(..8));
-            cluster.plan(
-                at,
-                if node < 6 { Happening::NodeRestarts(node) } else { Happening::SequencerRestarts },
-            );
-        }
-        cluster.run();
-    }
-}
-
-#[test]
-fn broken_links_never_make_a_launch_hang() {
-    for seed in 0..8 {
-        let mut cluster = Cluster::with_random_launches(seed);
-        for _ in 0..4 {
-            let (at, node) = (cluster.after_up_to(Duration::from_secs(80)), cluster.random.usize(..6));
-            cluster.plan(at, Happening::LinkBreaks(node));
-        }
-        cluster.run();
-    }
-}
-
-#[test]
-#[ignore = "a measurement"]
-fn cost_of_ordering_one_launch() {
-    for nodes in [1000, 10_000] {
-        let mut cluster = Cluster::new(nodes, 0, Duration::from_millis(1));
-        let start = cluster.now;
-        cluster.launch(&Vec::from_iter(0..nodes), 4, start, Duration::ZERO);
-        cluster.run();
-        assert_eq!(cluster.messages, 4 * nodes);
-        let (deciding, until_granted) = (cluster.sequencer_time, cluster.last_grant.since(start));
-        println!(
-            "{nodes} nodes: {} messages, {deciding:.1?} deciding, granted after {until_granted:.1?}",
-            cluster.messages
-        );
     }
 }
