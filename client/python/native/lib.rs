@@ -8,6 +8,7 @@ mod broker;
 mod call;
 mod calls;
 mod claim;
+mod elsewhere;
 mod errors;
 mod grant;
 mod request;
@@ -27,6 +28,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(calls::call, module)?)?;
     module.add_function(wrap_pyfunction!(calls::reserve, module)?)?;
     module.add_function(wrap_pyfunction!(calls::watch, module)?)?;
+    module.add_function(wrap_pyfunction!(elsewhere::edits_for_another_node, module)?)?;
     module.add_function(wrap_pyfunction!(request::priority, module)?)?;
     module.add_function(wrap_pyfunction!(request::seconds, module)?)
 }

@@ -50,7 +50,8 @@ impl Lease {
     }
 
     /// Gives a task the lease's environment, its mark and its CPU binding. For a lease on another
-    /// node it sets only the variables, for a launcher to carry there.
+    /// node it sets only the variables, for a launcher to carry there, and drops the inherited ones that
+    /// describe this node.
     pub fn apply_to<'a>(&self, task: &'a mut Command) -> &'a mut Command {
         apply_grant(&self.grant, self.client.location(), task)
     }

@@ -23,6 +23,7 @@ mod caller;
 mod client;
 mod connect;
 mod direct;
+mod elsewhere;
 mod error;
 mod lease;
 mod location;
@@ -40,6 +41,8 @@ pub use client::{Client, Stub};
 pub use connect::set_program_dir;
 #[doc(hidden)]
 pub use direct::acquire_blocking;
+#[doc(hidden)]
+pub use elsewhere::edits_for_another_node;
 #[doc(hidden)]
 pub use error::OLDER_BROKER;
 pub use error::{ConnectError, Error};

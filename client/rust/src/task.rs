@@ -1,6 +1,6 @@
 //! Putting a task in a seat.
 
-use std::{ffi::OsStr, io, os::unix::process::CommandExt, process::Command};
+use std::{collections::BTreeMap, env, ffi::OsStr, io, os::unix::process::CommandExt, process::Command};
 
 use gpubroker_proto::v1;
 use rustix::{
@@ -8,7 +8,7 @@ use rustix::{
     thread::{CpuSet, sched_setaffinity},
 };
 
-use crate::Location;
+use crate::{Location, edits_for_another_node};
 
 /// See [`crate::Lease::apply_to`]. `location` is `None` for a grant on another node.
 pub fn apply_grant<'a>(
@@ -16,15 +16,10 @@ pub fn apply_grant<'a>(
     location: Option<&Location>,
     task: &'a mut Command,
 ) -> &'a mut Command {
-    for (name, value) in environment_edits(grant, location) {
-        match value {
-            Some(value) => task.env(name, value),
-            None => task.env_remove(name),
-        };
-    }
     if location.is_none() {
-        return task;
+        return apply_elsewhere(grant, task);
     }
+    environment_edits(grant, location).for_each(|(name, value)| edit(task, name, value));
     let (mark, cpus) = (mark_of(grant), cpus_of(grant));
     let prepare = move || {
         if let Some(mark) = mark {
@@ -34,6 +29,30 @@ pub fn apply_grant<'a>(
     };
     // SAFETY: the closure makes only system calls, and neither allocates nor takes a lock.
     unsafe { task.pre_exec(prepare) }
+}
+
+/// What the program has set on the task itself is the user's too, and meant for that node.
+fn apply_elsewhere<'a>(grant: &v1::Grant, task: &'a mut Command) -> &'a mut Command {
+    let text = |text: &OsStr| text.to_string_lossy().into_owned();
+    let own = BTreeMap::from_iter(task.get_envs().map(|(name, value)| (text(name), value.map(text))));
+    let mut current = BTreeMap::from_iter(env::vars_os().map(|(name, value)| (text(&name), text(&value))));
+    current.retain(|name, _| !own.contains_key(name));
+    current.extend(own.iter().filter_map(|(name, value)| Some((name.clone(), value.clone()?))));
+    let granted =
+        environment_edits(grant, None).map(|(name, value)| (name.into(), value.map(text))).collect();
+    for (name, value) in edits_for_another_node(&granted, &current) {
+        if granted.contains_key(&name) || !own.contains_key(&name) {
+            edit(task, &name, value.as_deref().map(OsStr::new));
+        }
+    }
+    task
+}
+
+fn edit(task: &mut Command, name: &str, value: Option<&OsStr>) {
+    match value {
+        Some(value) => task.env(name, value),
+        None => task.env_remove(name),
+    };
 }
 
 /// The variables to change for a task, in order. `None` unsets.

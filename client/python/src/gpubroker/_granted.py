@@ -6,7 +6,6 @@ import os
 
 from . import _native
 from ._allocation import Node
-from ._elsewhere import edits_for_another_node
 from ._location import edited_environment
 
 TYPE_CHECKING = False
@@ -48,7 +47,7 @@ class Granted:
     def env_edits(self) -> dict[str, str | None]:
         """Only the changes, for a task whose environment is made elsewhere. `None` unsets."""
         if isinstance(self._claim.broker, Node):
-            return edits_for_another_node(self._grant.edits)
+            return _native.edits_for_another_node(self._grant.edits, os.environ.copy())
         return {**self._claim.broker.edits_to_lead_here(), **self._grant.edits}
 
     def enter_task(self) -> None:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import os
+
 from . import _native
 from ._allocation import Allocation, Node
-from ._elsewhere import edits_for_another_node
 from ._errors import InvalidRequest
 from ._location import Location, edited_environment
 from ._request import HOLDERS, build_request, positive, seconds
@@ -33,7 +34,7 @@ class Reservation:
         """The launcher's whole environment."""
         if isinstance(self._broker, Location):
             return edited_environment({**self._broker.edits_to_lead_here(), **self._variables})
-        return edited_environment(edits_for_another_node(self._variables))
+        return edited_environment(_native.edits_for_another_node(self._variables, os.environ.copy()))
 
     def __repr__(self) -> str:
         return f"<Reservation {self.id} on {self.hosts}>"
