@@ -42,7 +42,7 @@ static atomic_bool is_uncommitted;
 
 /* Each key, and the variable that has its value. */
 static const char *const KEYS[][2] = {
-    {UUID_KEY, "GPUBROKER_LEASE_GPU_UUID"},
+    {UUID_KEY, "GPUBROKER_LEASE_UUIDS"},
     {"gpubroker.lease", "GPUBROKER_LEASE"},
     {"gpubroker.gpus", "GPUBROKER_LEASE_GPUS"},
     {"gpubroker.gpu.pci", "GPUBROKER_LEASE_GPU_PCI"},

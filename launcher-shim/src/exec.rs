@@ -15,7 +15,7 @@ use gpubroker_proto::v1;
 use rustix::fs::{Access, access};
 
 use crate::{
-    Failure, InheritedSignals,
+    Failure, InheritedSignals, Progress,
     fence::Fence,
     launch::{self, deepspeed, pmix},
     multiplexer,
@@ -78,11 +78,23 @@ impl Task {
 
     /// Waits for a seat and execs in it.
     pub fn run_in_seat(
+        self,
+        request: v1::AcquireRequest,
+        location: Location,
+        verbose: bool,
+        signals: InheritedSignals,
+    ) -> Result<Infallible, Failure> {
+        self.run_observed(request, location, verbose, signals, &|_| {})
+    }
+
+    /// Like [`Self::run_in_seat`], and tells how far it has come.
+    pub fn run_observed(
         mut self,
         mut request: v1::AcquireRequest,
         location: Location,
         verbose: bool,
         signals: InheritedSignals,
+        observe: &dyn Fn(Progress<'_>),
     ) -> Result<Infallible, Failure> {
         (request.command, request.holder_is_job) = (self.describe(), true);
         let stands_alone = request.launch.is_none() && !request.from_hook;
@@ -92,20 +104,27 @@ impl Task {
         let deepspeed = deepspeed::Runner::of(&self.words);
         launch::default_to(&mut request, deepspeed.as_ref().and_then(|runner| runner.gpus));
         let wants_fence = request.options.as_ref().is_some_and(|options| options.fence);
-        let fence = wants_fence.then(|| Fence::prepare(&location)).transpose()?;
-        let grant =
-            pmix::asking_if_needed(request, |request| seat::acquire_once(request, &location, verbose))?;
+        let names_a_lease = request.options.as_ref().is_some_and(|options| !options.lease.is_empty());
+        let mut fence = wants_fence.then(|| Fence::prepare(&location)).transpose()?;
+        let grant = pmix::asking_if_needed(request, |request| {
+            seat::acquire_once(request, &location, verbose, observe)
+        })?;
         // One may have started during the wait.
         if stands_alone {
             multiplexer::refuse_a_running_server(&self.program, &self.words)?;
             self.added.extend(multiplexer::confine(&self.program, &mut self.words, &grant));
         }
         seat::bind(None, &grant)?;
+        // It does not descend from that lease's job, and so has not inherited its fence.
+        if names_a_lease && fence.is_none() && !grant.foreign_device_files.is_empty() {
+            fence = Some(Fence::prepare(&location)?);
+        }
         if let Some(fence) = fence {
             fence.raise(&grant.foreign_device_files)?;
         } else if let Some(runner) = deepspeed {
             runner.confine(&mut self.words, &grant)?;
         }
+        observe(Progress::Starting(&grant));
         self.exec(signals, |command| apply_grant(&grant, Some(&location), command))
     }
 

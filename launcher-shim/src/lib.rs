@@ -20,7 +20,7 @@ pub use failure::{Failure, say};
 use gpubroker_client::Location;
 use gpubroker_proto::v1;
 pub use preload::PmixArgs;
-pub use seat::{acquire, block_on, describe_seat, time_until};
+pub use seat::{Progress, acquire, block_on, describe_seat, time_until};
 pub use signals::InheritedSignals;
 
 use crate::options::{BrokerArgs, CommandArgs, LaunchArgs, SeatArgs};

@@ -23,8 +23,8 @@ pub struct CommandArgs {
 #[command(next_help_heading = "Placement")]
 pub struct PlacementArgs {
     // These three read their variables by hand, so that a flag overrides the others' variables too.
-    /// GPUs per rank: a whole number, 0, or a fraction such as 0.25 or 1/3 [default: 1] [env: GPUBROKER_GPUS]
-    #[arg(long, value_name = "N", value_parser = values::gpus, allow_negative_numbers = true)]
+    /// GPUs per rank: a whole number, 0, a fraction such as 0.25 or 1/3, or all [default: 1] [env: GPUBROKER_GPUS]
+    #[arg(short, long, value_name = "N", value_parser = values::gpus, allow_negative_numbers = true)]
     gpus: Option<Amount>,
     /// A share of a GPU big enough for this much memory, such as 10G. With --gpus N: whole GPUs that each have this much [env: GPUBROKER_GPU_MEMORY]
     #[arg(long, value_name = "SIZE", value_parser = values::gpu_memory)]
@@ -38,6 +38,9 @@ pub struct PlacementArgs {
     /// Which GPUs a rank sees [default: own; launch under torchrun and DeepSpeed]
     #[arg(long, env = "GPUBROKER_VISIBILITY", value_name = "MODE", ignore_case = true)]
     visibility: Option<Visibility>,
+    /// Name GPUs by UUID in CUDA_VISIBLE_DEVICES or ROCR_VISIBLE_DEVICES, for a container that numbers them anew
+    #[arg(long, env = "GPUBROKER_UUIDS", value_parser = BoolishValueParser::new())]
+    uuids: bool,
     /// CPU binding [default: cores under mpirun, unless you chose a binding; keep under srun and Flux; else none]
     #[arg(long, env = "GPUBROKER_BIND", value_name = "MODE", ignore_case = true)]
     bind: Option<Bind>,
@@ -184,6 +187,7 @@ impl PlacementArgs {
             }
             .into(),
             require_gdr: self.require_gdr,
+            uuids: self.uuids,
             ..Default::default()
         })
     }
@@ -208,7 +212,9 @@ impl PlacementArgs {
         }
         match given[..] {
             [] => Ok((None, 0)),
-            [(_, count @ Amount::Gpus(_)), (_, Amount::GpuMemoryBytes(bytes))] => Ok((Some(count), bytes)),
+            [(_, count @ (Amount::Gpus(_) | Amount::AllGpus(_))), (_, Amount::GpuMemoryBytes(bytes))] => {
+                Ok((Some(count), bytes))
+            }
             [(_, amount)] | [(_, Amount::Gpus(1)), (_, amount)] => Ok((Some(amount), 0)),
             [.., (first, _), (second, _)] => Err(Failure::Conflict(first, second)),
         }

@@ -8,6 +8,14 @@ use rustix::{process::Pid, thread::sched_setaffinity};
 
 use crate::{Failure, failure::let_another_rank_speak, launch, say};
 
+/// How far a task has come.
+#[derive(Clone, Copy)]
+pub enum Progress<'a> {
+    Waiting(&'a v1::Waiting),
+    /// Only the exec is left.
+    Starting(&'a v1::Grant),
+}
+
 /// Runs a future on this thread, and leaves no other behind.
 pub fn block_on<T>(future: impl Future<Output = T>) -> Result<T, Failure> {
     let runtime =
@@ -31,9 +39,14 @@ pub(crate) fn acquire_once(
     request: v1::AcquireRequest,
     location: &Location,
     verbose: bool,
+    observe: &dyn Fn(Progress<'_>),
 ) -> Result<v1::Grant, Failure> {
-    let announce = announcer(&request);
-    Ok(acquire_blocking(location, request.into(), announce).inspect(|grant| report(grant, verbose))?)
+    let mut announce = announcer(&request);
+    let on_wait = |waiting: &v1::Waiting| {
+        observe(Progress::Waiting(waiting));
+        announce(waiting);
+    };
+    Ok(acquire_blocking(location, request.into(), on_wait).inspect(|grant| report(grant, verbose))?)
 }
 
 /// Speaks once while the ranks gather and once in the queue, however often the broker restarts.

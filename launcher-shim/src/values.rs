@@ -7,10 +7,13 @@ use gpubroker_proto::{
     v1::{Fraction, options::Amount},
 };
 
-/// A whole number, a decimal such as `0.25`, or a fraction such as `1/3`.
+/// A whole number, a decimal such as `0.25`, a fraction such as `1/3`, or `all`.
 pub fn gpus(text: &str) -> Result<Amount, String> {
     let number = |digits: &str| digits.trim().parse::<u64>().ok();
     let text = text.trim();
+    if text.eq_ignore_ascii_case("all") {
+        return Ok(Amount::AllGpus(true));
+    }
     let ratio = if let Some((numerator, denominator)) = text.split_once('/') {
         number(numerator).zip(number(denominator).filter(|&denominator| denominator > 0))
     } else {
@@ -32,7 +35,7 @@ pub fn gpus(text: &str) -> Result<Amount, String> {
         None if text.contains([',', '-']) && !text.starts_with('-') => {
             Err("give a count, such as 2 or 0.25; to name particular GPUs, use --from".to_owned())
         }
-        None => Err("give a whole number, or a fraction such as 0.25 or 1/3".to_owned()),
+        None => Err("give a whole number, or a fraction such as 0.25 or 1/3, or `all`".to_owned()),
     }
 }
 

@@ -4,6 +4,8 @@ mod support;
 
 mod admins;
 mod allocations;
+mod background;
+mod containers;
 mod controls;
 mod doctor;
 mod engines;

@@ -1,9 +1,13 @@
 //! Commands for a whole allocation: `wait`, `status --all-nodes`, `stop --all-nodes` and its part of `cancel`.
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
 
 use gpubroker_client::{Allocation, Client, Location};
-use gpubroker_launcher_shim::{block_on, options};
+use gpubroker_launcher_shim::block_on;
 use gpubroker_proto::v1::{self, node_status::Outcome};
 use tokio::{
     sync::Semaphore,
@@ -30,19 +34,6 @@ pub(super) struct Args {
     /// The allocation's directory [default: the one that `launch` has started, or that of this node's broker]
     #[arg(long, env = "GPUBROKER_ALLOCATION", value_name = "DIR")]
     allocation: Option<PathBuf>,
-}
-
-#[derive(clap::Args)]
-pub(super) struct WaitArgs {
-    /// The directory that was given to `serve --allocation`
-    #[arg(long, env = "GPUBROKER_ALLOCATION", value_name = "DIR")]
-    allocation: PathBuf,
-    /// How many nodes to wait for [default: as many as the launcher started brokers on]
-    #[arg(long, value_name = "N", value_parser = options::positive)]
-    nodes: Option<u32>,
-    /// Give up after this long
-    #[arg(long, value_name = "DURATION", default_value = "2m", value_parser = options::duration)]
-    timeout: Duration,
 }
 
 pub(super) fn status(args: &Args, location: Location, as_json: bool) -> Result<(), CliError> {
@@ -106,13 +97,13 @@ pub(super) fn cancel(
     })?
 }
 
-pub(super) fn wait(args: &WaitArgs) -> Result<(), CliError> {
+pub(super) fn wait(dir: &Path, nodes: Option<u32>, timeout: Duration) -> Result<(), CliError> {
     block_on(async {
         let (start, mut ready) = (Instant::now(), Vec::new());
         loop {
-            let Err(obstacle) = look(args, &mut ready).await else { return Ok(()) };
-            if start.elapsed() >= args.timeout {
-                return Err(CliError::NotReady { waited: args.timeout, obstacle });
+            let Err(obstacle) = look(dir, nodes, &mut ready).await else { return Ok(()) };
+            if start.elapsed() >= timeout {
+                return Err(CliError::NotReady { waited: timeout, obstacle });
             }
             sleep(LOOK_EVERY).await;
         }
@@ -120,13 +111,12 @@ pub(super) fn wait(args: &WaitArgs) -> Result<(), CliError> {
 }
 
 /// Asks the nodes that were not ready yet. The error says what is still missing.
-async fn look(args: &WaitArgs, ready: &mut Vec<String>) -> Result<(), String> {
-    let allocation = Allocation::open(&args.allocation).map_err(|error| error.to_string())?;
+async fn look(dir: &Path, nodes: Option<u32>, ready: &mut Vec<String>) -> Result<(), String> {
+    let allocation = Allocation::open(dir).map_err(|error| error.to_string())?;
     let mut pending = allocation.nodes().map_err(|error| error.to_string())?;
     let announced = || pending.iter().find_map(|name| allocation.entry(name).ok()?.nodes);
     let expected =
-        args.nodes.or_else(announced).ok_or("no broker has said how many nodes there are; pass --nodes")?
-            as usize;
+        nodes.or_else(announced).ok_or("no broker has said how many nodes there are; pass --nodes")? as usize;
     pending.retain(|name| !ready.contains(name));
 
     let mut problems = Vec::new();

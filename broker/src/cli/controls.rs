@@ -31,9 +31,7 @@ pub(super) struct PriorityArgs {
 }
 
 pub(super) fn cancel(args: CancelArgs, location: Location) -> Result<(), CliError> {
-    // People paste lists with commas, and quote "$(...)".
-    let words = args.ids.iter().flat_map(|list| list.split(|each: char| each == ',' || each.is_whitespace()));
-    let ids = words.filter(|id| !id.is_empty()).map(str::to_owned).collect();
+    let ids = each_id(&args.ids).map(str::to_owned).collect();
     let request = v1::CancelRequest { ids, name: args.name.unwrap_or_default(), mine: args.mine };
     let response = cancel_everywhere(location, request)?;
     let withdrawn = response.withdrawn_ids.iter().map(|id| format!("withdrew {id}\n"));
@@ -62,6 +60,13 @@ pub(super) fn priority(
         admins => format!(", but the admin has set {admins}, which counts first"),
     };
     print(&format!("{} has priority {priority}{caveat}\n", response.id))
+}
+
+/// People paste lists with commas, and quote "$(...)".
+pub(super) fn each_id(arguments: &[String]) -> impl Iterator<Item = &str> {
+    let words =
+        arguments.iter().flat_map(|list| list.split(|each: char| each == ',' || each.is_whitespace()));
+    words.filter(|id| !id.is_empty())
 }
 
 /// First in the allocation's queue, and then what is left on this node.

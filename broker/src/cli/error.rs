@@ -20,6 +20,10 @@ pub(super) enum CliError {
     Launch(Box<dyn std::error::Error + Send + Sync>),
     #[error(transparent)]
     Replay(#[from] super::replay::ReplayError),
+    #[error(transparent)]
+    Job(#[from] super::background::JobError),
+    #[error("give the ids of background jobs, or --allocation DIR to wait for an allocation's brokers")]
+    NothingToWaitFor,
     #[error("this node's broker is not part of an allocation; pass --allocation DIR")]
     NoAllocation,
     #[error("no answer from {0}; check those nodes and their brokers")]

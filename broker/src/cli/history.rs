@@ -4,7 +4,9 @@ use gpubroker_client::Location;
 use gpubroker_proto::v1;
 
 use super::{
-    CliError, call, print,
+    CliError,
+    background::describe_exit,
+    call, print,
     status_view::{between, end_cause, gpus, user},
     table::{Screen, Sheet},
 };
@@ -39,6 +41,7 @@ pub(super) fn run(args: &Args, location: Location) -> Result<(), CliError> {
         ("WAITED", 0),
         ("HELD", 0),
         ("ENDED", 1),
+        ("EXIT", 0),
         ("NAME", 0),
     ]);
     for lease in &history.leases {
@@ -54,6 +57,7 @@ pub(super) fn run(args: &Args, location: Location) -> Result<(), CliError> {
             between(lease.requested_at, lease.granted_at),
             between(lease.granted_at, lease.ended_at),
             end_cause(lease),
+            lease.exit.map(describe_exit).unwrap_or_default(),
             screen.label(&lease.name),
         ]);
     }

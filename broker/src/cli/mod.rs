@@ -3,6 +3,7 @@
 mod admin;
 mod all_nodes;
 mod ask_pmix;
+mod background;
 mod controls;
 mod doctor;
 mod error;
@@ -24,9 +25,11 @@ mod table;
 mod timeline;
 mod topo;
 pub mod topo_view;
+mod wait;
 
 use std::io::{self, Write};
 
+use background::JobError;
 use clap::{Parser, Subcommand};
 use error::CliError;
 use gpubroker_client::{Client, Location, Stub};
@@ -55,6 +58,14 @@ enum Command {
     /// Wait for GPUs, then run a standalone command on them
     #[command(after_help = options::EXIT_CODES)]
     Run(run::Args),
+    /// Print the output of a job that was started with `run --detach`
+    Logs(background::LogsArgs),
+    /// Wait for background jobs, and exit with their status. Without an ID: until an allocation's brokers are ready
+    #[command(after_help = wait::EXIT_CODES)]
+    Wait(wait::Args),
+    /// For `run --detach`: wait for the job, and note how it ended
+    #[command(hide = true)]
+    Supervise(background::SupervisorArgs),
     /// Wait for GPUs on any of the job's nodes, then start an MPI job there with mpirun or srun
     #[command(after_help = options::EXIT_CODES)]
     Launch(Box<launch::Args>),
@@ -95,8 +106,6 @@ enum Command {
     Resume(admin::ResumeArgs),
     /// Fail the waiters and end the broker. Running jobs keep their GPUs
     Stop(admin::StopArgs),
-    /// Wait until the brokers of an allocation are ready
-    Wait(all_nodes::WaitArgs),
     /// Write shell completions or man pages
     #[command(subcommand)]
     Generate(manuals::Command),
@@ -124,6 +133,9 @@ pub fn main() -> u8 {
 fn dispatch(command: Command, location: Location, signals: InheritedSignals) -> Result<(), CliError> {
     match command {
         Command::Run(args) => run::run(args, location, signals),
+        Command::Logs(args) => background::logs(&args)?.map_err(CliError::Output),
+        Command::Wait(args) => wait::run(args),
+        Command::Supervise(args) => Ok(background::supervise(&args, location)?),
         Command::Launch(args) => launch::run(*args, location, signals),
         Command::LaunchHelper(helper) => helper.run(),
         Command::Status(args) => status::run(&args, location),
@@ -144,7 +156,6 @@ fn dispatch(command: Command, location: Location, signals: InheritedSignals) -> 
         Command::Resume(args) => admin::resume(&args, location),
         Command::Stop(args) if args.nodes.all_nodes => all_nodes::stop(&args.nodes, location),
         Command::Stop(args) => admin::stop(&args, location),
-        Command::Wait(args) => all_nodes::wait(&args),
         Command::Generate(command) => manuals::run(command),
         Command::AskPmix => ask_pmix::run(),
     }
@@ -156,7 +167,8 @@ fn report(error: CliError) -> u8 {
         CliError::Output(error) if error.kind() == io::ErrorKind::BrokenPipe => 0,
         CliError::ProblemsFound => 1,
         CliError::Shim(failure) => failure.report(),
-        error @ CliError::NotReady { .. } => {
+        CliError::Job(JobError::Failed(status)) => status,
+        error @ (CliError::NotReady { .. } | CliError::Job(JobError::StillRuns { .. })) => {
             say(error);
             124
         }

@@ -1,18 +1,33 @@
 //! `gpubroker run`: the shim for a command that is no rank, whatever variables it inherits.
 
-use clap::builder::BoolishValueParser;
+use std::{cell::RefCell, path::PathBuf};
+
+use clap::builder::{BoolishValueParser, NonEmptyStringValueParser};
 use gpubroker_client::Location;
 use gpubroker_launcher_shim::{
     InheritedSignals, Task,
     options::{CommandArgs, SeatArgs},
 };
 
-use super::CliError;
+use super::{
+    CliError,
+    background::{self, Side},
+    print,
+};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
     #[command(flatten)]
     command: CommandArgs,
+    /// Print an id and return, while CMD waits and runs in the background. See `logs`, `wait` and `cancel`
+    #[arg(short, long)]
+    detach: bool,
+    /// With --detach: the file for CMD's stdout and stderr [default: a private one in ~/.local/state/gpubroker/jobs]
+    #[arg(short, long, value_name = "FILE", requires = "detach")]
+    output: Option<PathBuf>,
+    /// Run on the GPUs of a lease that you hold, beside what runs there. With --gpus: take a part of them
+    #[arg(long, value_name = "ID", value_parser = NonEmptyStringValueParser::new())]
+    lease: Option<String>,
     /// Have the kernel stop CMD and its children from opening other GPUs. Put a whole launch inside
     /// one fence, not each rank
     #[arg(long, env = "GPUBROKER_FENCE", value_parser = BoolishValueParser::new())]
@@ -24,6 +39,21 @@ pub(super) struct Args {
 pub(super) fn run(args: Args, location: Location, signals: InheritedSignals) -> Result<(), CliError> {
     let task = Task::find(args.command.words, false)?;
     let mut request = args.seat.request()?;
-    request.options.get_or_insert_default().fence = args.fence;
-    match task.run_in_seat(request, location, args.seat.verbose, signals)? {}
+    let options = request.options.get_or_insert_default();
+    (options.fence, options.lease) = (args.fence, args.lease.unwrap_or_default());
+    if !args.detach {
+        match task.run_in_seat(request, location, args.seat.verbose, signals)? {}
+    }
+    match background::detach(args.output.as_deref(), &location)? {
+        Side::Starter(id) => print(&format!("{id}\n")),
+        Side::Job(job) => {
+            let job = RefCell::new(job);
+            let Err(failure) =
+                task.run_observed(request, location, args.seat.verbose, signals, &|progress| {
+                    job.borrow_mut().note(progress)
+                });
+            job.into_inner().return_to_starter();
+            Err(failure.into())
+        }
+    }
 }

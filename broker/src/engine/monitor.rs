@@ -112,11 +112,17 @@ impl Probe {
 
     fn identify(&self, &GpuProcess { pid, memory_bytes, computes, draws }: &GpuProcess) -> Occupant {
         let name = "an unknown process".to_owned();
-        let unknown =
-            Occupant { pid, name, identity: None, marks: Vec::new(), memory_bytes, computes, draws };
+        let unknown = Occupant { pid, name, memory_bytes, computes, draws, ..Occupant::default() };
         let Some((found, uid)) = processes::snapshot(pid).zip(processes::owner(pid)) else { return unknown };
         let marks = processes::marks_of(self.tag, pid).unwrap_or_default();
-        Occupant { name: found.name, identity: Some((found.process, uid)), marks, ..unknown }
+        Occupant {
+            name: found.name,
+            identity: Some((found.process, uid)),
+            proof: marks.first().and_then(|_| processes::proof_of(pid).ok()?),
+            is_in_a_closed_container: processes::is_in_a_closed_container(pid),
+            marks,
+            ..unknown
+        }
     }
 }
 

@@ -13,12 +13,15 @@ use super::{
 use crate::{
     ids::{LeaseId, Mark},
     inventory::{Gpu, GpuAccess, GpuIndex},
-    placement::{Amount, Device, Node, Placement},
+    placement::{Amount, Device, Holding, Node, Placement},
     text::comma_list,
 };
 
 /// It tells the C library that a call with options is to replace the seat.
 const FROM_HOOK: &str = "GPUBROKER_LEASE_HOOK";
+
+const NO_UUIDS: &str = "these GPUs cannot be named by UUID, so their variable has indices, which hold only in a \
+                        container that has all of the node's GPUs";
 
 /// What is needed of a request to turn its seat into variables.
 #[derive(Debug)]
@@ -27,6 +30,9 @@ pub struct Intent {
     pub(super) openable: OpenableGpus,
     pub(super) steering: Steering,
     pub(super) from_hook: bool,
+    pub(super) wants_uuids: bool,
+    /// It takes nothing, and is shown the seat that it is served from.
+    pub joins: bool,
     pub visibility: Visibility,
     pub amount: Amount,
     pub cpus: CpuIntent,
@@ -72,6 +78,13 @@ impl Granted {
             fence: self.fence.as_ref(),
         };
         let mut task = openable.write(&devices, &inherited.original, *visibility);
+        let is_named_by_uuid = |holding: &Holding| {
+            let uuid = inventory.gpu(holding.device.gpu).uuid.as_ref();
+            uuid.is_some_and(|uuid| task.edits.values().flatten().any(|list| list.contains(uuid)))
+        };
+        if self.intent.wants_uuids && !seat.holdings.iter().all(is_named_by_uuid) {
+            task.notices.push(NO_UUIDS.to_owned());
+        }
         nic::steer(&self.node, seat, self.rank_on_device, &inherited.original, steering, &mut task);
         cpus.size_threads(&self.node, &seat.cpus, inherited, &mut task);
         memory::keep_to_share(seat, &inherited.original, &mut task.edits);
@@ -98,7 +111,7 @@ impl Granted {
                 "GPUBROKER_LEASE_GPU_PCI",
                 Some(comma_list(gpus.iter().map(|&gpu| inventory.gpu(gpu).key.bus_id))),
             ),
-            ("GPUBROKER_LEASE_GPU_UUID", Some(comma_list(gpus.iter().map(|&gpu| uuid(inventory.gpu(gpu)))))),
+            ("GPUBROKER_LEASE_UUIDS", Some(comma_list(gpus.iter().map(|&gpu| uuid(inventory.gpu(gpu)))))),
             ("GPUBROKER_LEASE_NICS", Some(comma_list(nics().map(|nic| &nic.name)))),
             ("GPUBROKER_LEASE_NIC_PCI", Some(comma_list(nics().map(|nic| nic.bus_id)))),
             ("GPUBROKER_LEASE_CPUS", Some(seat.cpus.to_string())),

@@ -54,7 +54,7 @@ pub fn resolve(
     let openable =
         OpenableGpus::new(inventory, caller.devices.as_ref().map(|files| files.openable.as_slice()));
     let mut openable = openable.behind_fence(inventory, enclosure.fence.as_ref());
-    if is_remote && !node.is_simulated {
+    if options.uuids || is_remote && !node.is_simulated {
         openable.distrust();
     }
     if caller.has_mps && !node.is_simulated {
@@ -84,7 +84,9 @@ pub fn resolve(
         v1::NicMode::Report => NicMode::Report,
     };
     let steering = Steering { mode, network: caller.network.map(Network::from) };
+    let joins = !options.lease.is_empty() && options.amount.is_none() && options.from.is_empty();
     let visibility = match options.visibility() {
+        _ if joins => Visibility::Own,
         // Their workers call set_device(LOCAL_RANK).
         v1::Visibility::Unspecified if matches!(start.launcher, Launcher::Torchrun | Launcher::DeepSpeed) => {
             Visibility::Launch
@@ -95,13 +97,19 @@ pub fn resolve(
     };
 
     let mut amount = amount(options.amount)?;
-    // Such a task is no error to a hook, and still counts towards its launch.
-    if from_hook && node.pool.is_disjoint(&reachable) {
+    if joins && options.fence {
+        return Err(Invalid::BadField {
+            field: "--fence with --lease",
+            rule: "needs GPUs of its own; add --gpus all",
+        });
+    }
+    // A task that may use no GPU is no error to a hook, and still counts towards its launch.
+    if joins || from_hook && node.pool.is_disjoint(&reachable) {
         amount = Amount::Whole(0);
     }
     let min_memory_bytes = Some(options.min_gpu_memory_bytes).filter(|&bytes| bytes > 0);
     if let Some(bytes) = min_memory_bytes {
-        if !matches!(amount, Amount::Whole(_)) {
+        if !matches!(amount, Amount::Whole(_) | Amount::All) {
             return Err(Invalid::BadField {
                 field: "the least memory of each GPU",
                 rule: "goes only with a count of whole GPUs",
@@ -141,6 +149,8 @@ pub fn resolve(
             amount,
             cpus,
             from_hook,
+            joins,
+            wants_uuids: options.uuids,
             earlier_gpus,
             kept_leases,
         },
@@ -150,7 +160,8 @@ pub fn resolve(
 fn amount(amount: Option<options::Amount>) -> Result<Amount, Invalid> {
     let bad = |field, rule| Invalid::BadField { field, rule };
     Ok(match amount {
-        None => Amount::Default,
+        None | Some(options::Amount::AllGpus(false)) => Amount::Default,
+        Some(options::Amount::AllGpus(true)) => Amount::All,
         Some(options::Amount::Gpus(count)) => Amount::Whole(count),
         Some(options::Amount::Fraction(fraction)) => {
             let share = Share::from_fraction(fraction.numerator, fraction.denominator)

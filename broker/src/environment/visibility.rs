@@ -79,7 +79,7 @@ impl OpenableGpus {
         Self { gpus: openable, knows_every_nvidia_file, is_a_guess: false }
     }
 
-    /// For a caller on another node, which cannot say what its task may open.
+    /// For a task on another node or in a container, whose caller cannot say what it may open.
     pub fn distrust(&mut self) {
         self.is_a_guess = true;
     }

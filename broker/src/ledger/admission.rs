@@ -11,6 +11,7 @@ use super::{
     book::Leases,
     descent::{Window, branch_of},
     lease::{Holder, Life, Origin, Seat},
+    named_lease,
     refusal::{MAX_NESTING, Refusal},
     request::{Caller, Candidate, Member, Membership, Request},
     reservation,
@@ -34,9 +35,11 @@ struct Around<'a> {
 
 pub(super) fn admit(node: &Node, leases: &Leases, request: Request) -> Result<Member, Rejected> {
     let Request { key, reattach, caller, candidates, terms } = request;
-    let reserved =
-        terms.as_ref().map_or(Ok(None), |terms| reservation::named_by(leases, caller.uid, &terms.spec));
-    let mut around = match reserved {
+    let named = terms.as_ref().map_or(Ok(None), |terms| match terms.spec.options.lease.as_str() {
+        "" => reservation::named_by(leases, caller.uid, &terms.spec),
+        id => named_lease::seat(leases, caller.uid, id).map(Some),
+    });
+    let mut around = match named {
         Ok(Some(seat)) => Around::seat(leases, Some(seat)),
         _ => Around::caller(leases, &caller),
     };
@@ -64,7 +67,7 @@ pub(super) fn admit(node: &Node, leases: &Leases, request: Request) -> Result<Me
     let membership = membership.filter(|_| !is_alone);
     let reject = |refusal: Refusal| (refusal, membership.clone().map(Box::new));
     let terms = terms.map_err(|invalid| reject(invalid.into()))?;
-    reserved.map_err(reject)?;
+    named.map_err(reject)?;
     let (time_limit, priority) = (terms.spec.options.time_limit, terms.spec.options.priority);
     let (ask, intent) =
         around.resolve(node, leases, &caller, terms.spec, &start.unwrap_or_default()).map_err(reject)?;

@@ -8,6 +8,7 @@ use super::{
     effect::Reply,
     health::Health,
     lease::{Holder, Lease, Life, Seat},
+    named_lease,
     queue::Waiter,
     refusal::Refusal,
     request::Member,
@@ -93,6 +94,7 @@ pub(super) fn replies<'m>(
         let earlier = seat.placement.holdings.first().and_then(|holding| ranks_on.get_mut(&holding.device));
         let rank_on_device = earlier.map_or(0, |count| mem::replace(count, *count + 1));
         let member = member_of(seat)?;
+        let placement = named_lease::shown(leases, member, seat);
         let grant = Granted {
             node: Arc::clone(&cx.node),
             intent: Arc::clone(&member.intent),
@@ -101,7 +103,7 @@ pub(super) fn replies<'m>(
             mark: seat.mark,
             proof: seat.origin.proof,
             rank: seat.rank,
-            placement: seat.placement.clone(),
+            placement,
             launch_devices: Arc::clone(&launch_devices),
             rank_on_device,
             speaks_for_launch: seat.mark == lease.seats[0].mark,

@@ -25,6 +25,7 @@ mod jobs;
 mod joining;
 mod lease;
 mod leaving;
+mod named_lease;
 mod notices;
 mod observer;
 mod parts;

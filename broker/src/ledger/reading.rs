@@ -51,6 +51,10 @@ pub struct Occupant {
     /// `None` when `/proc` does not show it: it is gone, hidden, or in another pid namespace.
     pub identity: Option<(Process, Uid)>,
     pub marks: Vec<Mark>,
+    /// It makes a mark count though the process has another uid, as one in a container may.
+    pub proof: Option<u64>,
+    /// The broker may not read its variables, and so cannot tell which lease it was started in.
+    pub is_in_a_closed_container: bool,
     pub memory_bytes: Option<u64>,
     pub computes: bool,
     pub draws: bool,

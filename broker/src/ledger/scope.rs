@@ -38,9 +38,10 @@ impl Scope<'_> {
     pub(super) fn demand(&self, asks: &[&Ask]) -> Result<Demand, Refusal> {
         let is_hooks =
             self.id.and_then(|mark| self.leases.seat(mark)).is_some_and(|(_, seat)| seat.origin.from_hook);
-        let demand = Demand::new(self.node, &self.resources, &self.health.broken(self.id), asks);
+        let (broken, most) = (self.health.broken(self.id), self.rules.max_gpus_per_user);
+        let demand = Demand::within_limit(self.node, &self.resources, &broken, most, asks);
         let demand = demand.map_err(if is_hooks { Refusal::TooBigForHook } else { Refusal::Unfit })?;
-        match self.rules.max_gpus_per_user.filter(|&most| demand.size() > most) {
+        match most.filter(|&most| demand.size() > most) {
             Some(most) => Err(Refusal::OverUserLimit { wanted: demand.describe(self.node), most }),
             None => Ok(demand),
         }

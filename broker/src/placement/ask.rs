@@ -10,6 +10,8 @@ pub enum Amount {
     /// One GPU, or a part of one when ranks outnumber GPUs.
     Default,
     Whole(u32),
+    /// As many whole GPUs as it could ever have.
+    All,
     Part(Share),
     Memory {
         bytes: u64,

@@ -26,6 +26,7 @@ use procfs::{
     FromRead,
     process::{Stat, StatFlags, Status},
 };
+pub use proof::proof_of;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 pub use search::{find_marked, find_strays, is_plainly_over};
 pub use signal::{CLOCK_TICK, may_signal, signal_seat};
@@ -136,6 +137,19 @@ pub fn has_own_proc() -> bool {
 pub fn lift_own_limit(resource: Resource) -> rustix::io::Result<()> {
     let limit = getrlimit(resource);
     setrlimit(resource, Rlimit { current: limit.maximum, ..limit })
+}
+
+/// A parent that ignores SIGCHLD would otherwise cost us our children's exit statuses.
+pub fn allow_waiting() {
+    // SAFETY: the default action runs no code of ours.
+    unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) };
+}
+
+/// Whether it is in a pid namespace of its own, and its environment is closed to the broker.
+pub fn is_in_a_closed_container(pid: u32) -> bool {
+    status(pid).and_then(|status| status.nspid).is_some_and(|pids| pids.len() > 1)
+        && fs::File::open(format!("/proc/{pid}/environ"))
+            .is_err_and(|error| error.kind() == std::io::ErrorKind::PermissionDenied)
 }
 
 fn stat(pid: u32) -> Option<Stat> {

@@ -20,7 +20,7 @@ const PATIENCE: Duration = Duration::from_secs(2);
 /// The reads that have not come back, so that no process costs a second thread.
 static STUCK: Mutex<BTreeMap<u32, JoinHandle<()>>> = Mutex::new(BTreeMap::new());
 
-pub(super) fn proof_of(pid: u32) -> io::Result<Option<u64>> {
+pub fn proof_of(pid: u32) -> io::Result<Option<u64>> {
     let stuck = || STUCK.lock().unwrap_or_else(PoisonError::into_inner);
     stuck().retain(|_, reader| !reader.is_finished());
     if stuck().contains_key(&pid) {

@@ -34,7 +34,7 @@ use crate::{
     ledger::{Actor, Command, Listing, MAX_RANKS, Refusal, Reply, Target},
     placement::select_gpus,
     processes,
-    store::History,
+    store::{self, History},
     view::{self, privacy::Private},
 };
 
@@ -228,8 +228,27 @@ impl Broker for Service {
         let dir = self.settings.state_dir.clone();
         // One at a time, since each reader holds the whole history in memory.
         let _turn = self.history_turn.lock().await;
-        let leases = tokio::task::spawn_blocking(move || History::read(&dir, limit)).await;
+        let leases = tokio::task::spawn_blocking(move || {
+            let mut leases = History::read(&dir, limit);
+            store::join_exits(&dir, &mut leases);
+            leases
+        });
+        let leases = leases.await;
         Ok(v1::History { leases: leases.map_err(|_| Rejection::Exiting)?.seen_by(peer.uid) }.into())
+    }
+
+    async fn record_exit(&self, request: Request<v1::RecordExitRequest>) -> Answer<v1::RecordExitResponse> {
+        let (peer, v1::RecordExitRequest { lease_id, exit }) = open(request)?;
+        let exit = exit.ok_or(Invalid::BadField { field: "the request", rule: "needs an exit status" })?;
+        let (id, dir) = (self.id(&lease_id).await?, self.settings.state_dir.clone());
+        let _turn = self.history_turn.lock().await;
+        let written = tokio::task::spawn_blocking(move || store::record_exit(&dir, id, peer.uid, exit)).await;
+        written.map_err(|_| Rejection::Exiting)?.map_err(|error| {
+            Status::resource_exhausted(format!(
+                "the broker cannot write its history ({error}); free some space there"
+            ))
+        })?;
+        Ok(v1::RecordExitResponse {}.into())
     }
 
     async fn get_usage(&self, request: Request<v1::GetUsageRequest>) -> Answer<v1::Usage> {

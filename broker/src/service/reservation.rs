@@ -30,6 +30,12 @@ pub fn job(settings: &Settings, request: Request<v1::ReserveRequest>) -> Result<
     if *options.amount.get_or_insert(Amount::Gpus(1)) == Amount::Gpus(0) {
         return bad("a job without GPUs", "has nothing to reserve; start it with the launcher itself");
     }
+    if matches!(options.amount, Some(Amount::AllGpus(_))) {
+        return bad("`all`", "may be another number on each host; give a count of GPUs for each rank");
+    }
+    if !options.lease.is_empty() {
+        return bad("a lease", "is on one node, so a reservation cannot be served from it");
+    }
     // Ranks choose their cores within the reservation's, so that two jobs on a node do not take the same.
     options.set_bind(match options.bind() {
         v1::Bind::Keep | v1::Bind::None if options.cores == 0 => v1::Bind::None,

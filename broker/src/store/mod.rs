@@ -6,6 +6,7 @@
 #[cfg(test)]
 mod cost;
 mod database;
+mod exits;
 mod files;
 mod history;
 mod journal;
@@ -24,6 +25,7 @@ use std::{
 };
 
 use database::Rows;
+pub use exits::{join_exits, record_exit};
 use files::Files;
 use gpubroker_client::HOST_PID_NAMESPACE;
 pub use history::History;

@@ -24,7 +24,10 @@ pub fn grant(granted: &Granted) -> v1::Grant {
             .cloned()
             .chain(task.notices.into_iter().filter(|_| granted.speaks_for_launch))
             .collect(),
-        reason: reason::for_seat(node, seat, intent.amount, binding),
+        reason: match intent.joins {
+            true => "those of the lease that it runs in".to_owned(),
+            false => reason::for_seat(node, seat, intent.amount, binding),
+        },
         foreign_device_files: granted.foreign_device_files(),
         simulated: node.is_simulated,
         parent_lease_id: lease::id(granted.parent),

@@ -49,6 +49,7 @@ pub fn lease(inventory: &Inventory, lease: &Lease) -> v1::Lease {
         ended_at: None,
         time_limit: duration(lease.time_limit),
         termination: lease.termination.map(termination),
+        exit: None,
     }
 }
 

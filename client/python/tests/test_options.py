@@ -12,6 +12,7 @@ def test_amounts_are_taken_as_people_write_them():
         ([{}, {"gpus": None}, {"gpus": 1.0}, {"ranks_per_gpu": 2}], [1]),
         ([{"gpus": 2}, {"gpus": " 2 "}, {"gpus": "4/2"}], [1, 1]),
         ([{"gpus": 0}], []),
+        ([{"gpus": "all"}], [1, 1, 1, 1]),
         ([{"gpus": 1, "gpu_memory": "10G"}], [1]),
         ([{"gpus": 2, "gpu_memory": "40G", "among": "A100"}], [1, 1]),
         ([{"gpus": 0.5}, {"gpus": ".5"}], [0.5]),
@@ -26,6 +27,12 @@ def test_amounts_are_taken_as_people_write_them():
 def test_whole_gpus_must_each_have_the_memory():
     with pytest.raises(gpubroker.Unsatisfiable, match="largest allowed GPU has 40"):
         gpubroker.acquire(gpus=2, gpu_memory="41G")
+
+
+def test_gpus_can_be_named_by_uuid():
+    with gpubroker.lease(gpus=2, uuids=True) as lease:
+        uuids = ",".join(gpu.uuid for gpu in lease.grant.seat.gpus)
+        assert lease.env["CUDA_VISIBLE_DEVICES"] == lease.env["GPUBROKER_LEASE_UUIDS"] == uuids
 
 
 def test_times_are_taken_as_people_write_them():

@@ -20,7 +20,7 @@ def test_it_steers_the_process_and_its_children_until_it_ends(node):
 def test_the_same_call_takes_nothing_more_and_another_replaces_the_lease(node):
     program = node.python(
         f"first = gpubroker.use(gpus=3); assert gpubroker.use(gpus='3', timeout=5) is first; {SHOW}\n"
-        f"last = gpubroker.use(gpus=4); {SHOW}\n"
+        f"last = gpubroker.use(gpus='all'); {SHOW}\n"
         f"last.release(); {SHOW}\n"
         f"gpubroker.use(); {SHOW}"
     )

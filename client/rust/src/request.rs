@@ -17,6 +17,11 @@ impl Request {
         Self::of(Amount::Gpus(count))
     }
 
+    /// As many whole GPUs as it could have once all other jobs have ended.
+    pub fn all_gpus() -> Self {
+        Self::of(Amount::AllGpus(true))
+    }
+
     /// A part of one GPU.
     pub fn fraction(numerator: u64, denominator: u64) -> Self {
         Self::of(Amount::Fraction(v1::Fraction { numerator, denominator }))
@@ -36,6 +41,12 @@ impl Request {
     /// Chooses only among these GPUs: node indices, ranges, UUIDs, bus ids, vendors or models.
     pub fn among(mut self, list: impl Into<String>) -> Self {
         self.options().from = list.into();
+        self
+    }
+
+    /// Names GPUs by UUID in the vendor's variable, for a container that numbers them anew.
+    pub fn uuids(mut self) -> Self {
+        self.options().uuids = true;
         self
     }
 

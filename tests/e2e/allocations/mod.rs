@@ -1,5 +1,6 @@
 //! Allocations of several nodes. Each node is a set of namespaces with four simulated GPUs.
 
+mod client;
 mod credentials;
 mod failures;
 mod launch;

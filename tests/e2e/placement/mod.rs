@@ -1,5 +1,6 @@
 //! Which GPUs, cores and NICs a rank gets, and how it is told.
 
+mod all_gpus;
 mod binding;
 mod cores;
 mod frameworks;

@@ -3,8 +3,8 @@
 use super::*;
 
 const KEYS: [(&str, &str); 8] = [
-    ("PMIX_DEVICE_ID", "GPUBROKER_LEASE_GPU_UUID"),
-    ("gpubroker.gpu.uuid", "GPUBROKER_LEASE_GPU_UUID"),
+    ("PMIX_DEVICE_ID", "GPUBROKER_LEASE_UUIDS"),
+    ("gpubroker.gpu.uuid", "GPUBROKER_LEASE_UUIDS"),
     ("gpubroker.lease", "GPUBROKER_LEASE"),
     ("gpubroker.gpus", "GPUBROKER_LEASE_GPUS"),
     ("gpubroker.gpu.pci", "GPUBROKER_LEASE_GPU_PCI"),
@@ -48,7 +48,7 @@ fn a_client_reads_its_own_and_its_peers_seats() {
         for fence in ["", "TEST_LAZY=1"] {
             let launch = format!("{fence} {mpirun} -n 3 gpubroker-shim --pmix --gpus 2 {library}");
             let seats = every_rank_reads_every_seat(&host, 3, |rank| host.run(&format!("{launch} {rank}")));
-            assert_eq!(seats[1].get("GPUBROKER_LEASE_GPU_UUID"), uuids[2..4].join(","));
+            assert_eq!(seats[1].get("GPUBROKER_LEASE_UUIDS"), uuids[2..4].join(","));
             host.becomes_idle();
         }
     }

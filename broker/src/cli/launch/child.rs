@@ -40,12 +40,6 @@ pub(super) fn runtime() -> io::Result<Runtime> {
     Builder::new_current_thread().enable_all().thread_keep_alive(Duration::ZERO).build()
 }
 
-/// A parent that ignores SIGCHLD would otherwise cost us our children's exit statuses.
-pub(super) fn allow_waiting() {
-    // SAFETY: the default action runs no code of ours.
-    unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) };
-}
-
 /// Exits as the launcher did. Meanwhile the runtime keeps the reservation's call open.
 pub(super) async fn run_to_end(mut line: Line, signals: InheritedSignals) -> Result<Infallible, LaunchError> {
     end_with_us(&mut line.command);

@@ -25,6 +25,7 @@ use shim_options::ShimOptions;
 use target::Target;
 
 use super::{CliError, print};
+use crate::processes;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -49,7 +50,7 @@ pub(super) struct Args {
 }
 
 pub(super) fn run(args: Args, location: Location, signals: InheritedSignals) -> Result<(), CliError> {
-    child::allow_waiting();
+    processes::allow_waiting();
     if args.command.words.iter().any(|word| word == ":") {
         return Err(LaunchError::SeveralPrograms.into());
     }

@@ -53,13 +53,20 @@ impl Classifier<'_> {
             .map_or(Share::NONE, |resources| resources.taken.mean(self.node, index.into()));
         let covers = |(lease, seat): (&Lease, &Seat)| match lease.freed_together {
             true => lease.holds(index),
-            false => seat.gpus().any(|held| held == index),
+            // A seat without GPUs may have joined the one that it is served from.
+            false => self
+                .book
+                .leases()
+                .outwards(seat.mark)
+                .find(|seat| seat.gpus().next().is_some())
+                .is_some_and(|seat| seat.gpus().any(|held| held == index)),
         };
         let (mut intruders, mut strangers_bytes) = (Vec::new(), 0);
         for occupant in usage.occupants.iter().filter(|occupant| !seats_of(self.book, occupant).any(covers)) {
             let is_leftover = leftovers.contains(&occupant.pid);
             // Inside a container, older drivers report the host's pids, which name nothing here.
-            if occupant.identity.is_none() && taken > Share::NONE && !is_leftover {
+            let may_be_the_leases = occupant.identity.is_none() || occupant.is_in_a_closed_container;
+            if may_be_the_leases && taken > Share::NONE && !is_leftover {
                 continue;
             }
             strangers_bytes += occupant.memory_bytes.unwrap_or(0);
@@ -117,6 +124,7 @@ pub(super) fn seats_of<'a>(
     occupant.identity.into_iter().flat_map(move |(process, uid)| {
         let marked = occupant.marks.iter().filter_map(|&mark| book.leases().seat(mark));
         let kept = book.kept_by(process).filter_map(|mark| book.leases().seat(mark));
-        marked.filter(move |(lease, _)| lease.uid == uid).chain(kept)
+        let is_proven = |seat: &Seat| occupant.proof.is_some() && occupant.proof == seat.origin.proof;
+        marked.filter(move |(lease, seat)| lease.uid == uid || is_proven(seat)).chain(kept)
     })
 }

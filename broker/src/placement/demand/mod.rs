@@ -1,5 +1,6 @@
 //! What a launch needs, whatever is free at the moment.
 
+mod all;
 mod blocks;
 mod footprint;
 mod limits;
@@ -35,6 +36,17 @@ impl Demand {
         out_of_service: &BTreeSet<GpuIndex>,
         asks: &[&Ask],
     ) -> Result<Self, Unfit> {
+        Self::within_limit(node, resources, out_of_service, None, asks)
+    }
+
+    /// Ranks that ask for all GPUs keep it to `most`.
+    pub fn within_limit(
+        node: &Node,
+        resources: &Resources,
+        out_of_service: &BTreeSet<GpuIndex>,
+        most: Option<Share>,
+        asks: &[&Ask],
+    ) -> Result<Self, Unfit> {
         let mut groups = Vec::new();
         let mut sharers = blocks::Sharers::default();
         for (rank, &ask) in asks.iter().enumerate() {
@@ -44,6 +56,7 @@ impl Demand {
             }
             let allowed = limits::allowed_devices(node, resources, ask)?;
             let (need, allowed) = match ask.amount {
+                Amount::All => return all::demand(node, resources, out_of_service, most, asks),
                 Amount::Whole(count) => (Need::Devices(count as usize), allowed),
                 Amount::Memory { bytes } => (Need::Memory { bytes }, allowed),
                 Amount::Part(share) => (Need::Part(share), allowed),

@@ -19,7 +19,7 @@ class Options(TypedDict, total=False):
     """The keyword arguments of `use`, `lease` and `acquire`. `None` means the default."""
 
     gpus: float | Fraction | str | None
-    """A whole number, or a part of one GPU such as `0.5` or `"1/3"`. The default is 1."""
+    """A whole number, a part of one GPU such as `0.5` or `"1/3"`, or `"all"`. The default is 1."""
     gpu_memory: int | str | None
     """A part of one GPU that is big enough for this many bytes, or a size such as `"10G"`.
     With a whole number of `gpus`, it is the least that each of them must have."""
@@ -28,6 +28,8 @@ class Options(TypedDict, total=False):
     among: str | int | Iterable[str | int] | None
     """Choose only among these GPUs: node indices, ranges, UUIDs, bus ids, a vendor or a model."""
     visibility: Literal["own", "own-first", "launch"] | None
+    uuids: bool
+    """Name GPUs by UUID in the vendor's variable, for a container that numbers them anew."""
     bind: Literal["cores", "keep", "none"] | None
     """Tasks are bound by `Lease.enter_task`."""
     cores: int | None

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 _CHOICES = ("visibility", "bind", "nic")
 _VALUES = ("gpus", "gpu_memory", "ranks_per_gpu", "among", "cores", "timeout", "time", "priority", "name")
-_SWITCHES = ("threads", "require_gdr")
+_SWITCHES = ("threads", "require_gdr", "uuids")
 HOLDERS = ("pid", "holder_is_job", "ttl", "key", "reattach")
 _NAMES = (*_VALUES, *_CHOICES, *_SWITCHES, *HOLDERS, "on_wait", "broker")
 

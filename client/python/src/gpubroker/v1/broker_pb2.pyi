@@ -161,6 +161,18 @@ class GetHistoryRequest(_message.Message):
     limit: int
     def __init__(self, limit: _Optional[int] = ...) -> None: ...
 
+class RecordExitRequest(_message.Message):
+    __slots__ = ("lease_id", "exit")
+    LEASE_ID_FIELD_NUMBER: _ClassVar[int]
+    EXIT_FIELD_NUMBER: _ClassVar[int]
+    lease_id: str
+    exit: _lease_pb2.Exit
+    def __init__(self, lease_id: _Optional[str] = ..., exit: _Optional[_Union[_lease_pb2.Exit, _Mapping]] = ...) -> None: ...
+
+class RecordExitResponse(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
 class PlanRequest(_message.Message):
     __slots__ = ("ranks", "options", "caller")
     RANKS_FIELD_NUMBER: _ClassVar[int]

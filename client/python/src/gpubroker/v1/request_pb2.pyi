@@ -108,11 +108,12 @@ class ReservationPart(_message.Message):
     def __init__(self, ranks: _Optional[int] = ..., id: _Optional[int] = ..., world_size: _Optional[int] = ...) -> None: ...
 
 class Options(_message.Message):
-    __slots__ = ("gpus", "fraction", "gpu_memory_bytes", "ranks_per_gpu", "visibility", "bind", "cores", "nic", "require_gdr", "timeout", "name", "fence", "min_gpu_memory_bytes", "threads", "time_limit", "priority", "checked")
+    __slots__ = ("gpus", "fraction", "gpu_memory_bytes", "ranks_per_gpu", "all_gpus", "visibility", "bind", "cores", "nic", "require_gdr", "timeout", "name", "fence", "min_gpu_memory_bytes", "threads", "time_limit", "priority", "uuids", "lease", "checked")
     GPUS_FIELD_NUMBER: _ClassVar[int]
     FRACTION_FIELD_NUMBER: _ClassVar[int]
     GPU_MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
     RANKS_PER_GPU_FIELD_NUMBER: _ClassVar[int]
+    ALL_GPUS_FIELD_NUMBER: _ClassVar[int]
     FROM_FIELD_NUMBER: _ClassVar[int]
     VISIBILITY_FIELD_NUMBER: _ClassVar[int]
     BIND_FIELD_NUMBER: _ClassVar[int]
@@ -126,11 +127,14 @@ class Options(_message.Message):
     THREADS_FIELD_NUMBER: _ClassVar[int]
     TIME_LIMIT_FIELD_NUMBER: _ClassVar[int]
     PRIORITY_FIELD_NUMBER: _ClassVar[int]
+    UUIDS_FIELD_NUMBER: _ClassVar[int]
+    LEASE_FIELD_NUMBER: _ClassVar[int]
     CHECKED_FIELD_NUMBER: _ClassVar[int]
     gpus: int
     fraction: Fraction
     gpu_memory_bytes: int
     ranks_per_gpu: int
+    all_gpus: bool
     visibility: Visibility
     bind: Bind
     cores: int
@@ -143,8 +147,10 @@ class Options(_message.Message):
     threads: bool
     time_limit: _duration_pb2.Duration
     priority: int
+    uuids: bool
+    lease: str
     checked: bytes
-    def __init__(self, gpus: _Optional[int] = ..., fraction: _Optional[_Union[Fraction, _Mapping]] = ..., gpu_memory_bytes: _Optional[int] = ..., ranks_per_gpu: _Optional[int] = ..., visibility: _Optional[_Union[Visibility, str]] = ..., bind: _Optional[_Union[Bind, str]] = ..., cores: _Optional[int] = ..., nic: _Optional[_Union[NicMode, str]] = ..., require_gdr: bool = ..., timeout: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., name: _Optional[str] = ..., fence: bool = ..., min_gpu_memory_bytes: _Optional[int] = ..., threads: bool = ..., time_limit: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., priority: _Optional[int] = ..., checked: _Optional[bytes] = ..., **kwargs) -> None: ...
+    def __init__(self, gpus: _Optional[int] = ..., fraction: _Optional[_Union[Fraction, _Mapping]] = ..., gpu_memory_bytes: _Optional[int] = ..., ranks_per_gpu: _Optional[int] = ..., all_gpus: bool = ..., visibility: _Optional[_Union[Visibility, str]] = ..., bind: _Optional[_Union[Bind, str]] = ..., cores: _Optional[int] = ..., nic: _Optional[_Union[NicMode, str]] = ..., require_gdr: bool = ..., timeout: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., name: _Optional[str] = ..., fence: bool = ..., min_gpu_memory_bytes: _Optional[int] = ..., threads: bool = ..., time_limit: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., priority: _Optional[int] = ..., uuids: bool = ..., lease: _Optional[str] = ..., checked: _Optional[bytes] = ..., **kwargs) -> None: ...
 
 class Fraction(_message.Message):
     __slots__ = ("numerator", "denominator")
