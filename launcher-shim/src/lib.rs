@@ -25,11 +25,12 @@ pub use signals::InheritedSignals;
 
 use crate::options::{BrokerArgs, CommandArgs, LaunchArgs, SeatArgs};
 
-/// Be one rank of a launch: get GPUs, the nearest NIC and cores from the node's broker, then run CMD.
+/// Wait for GPUs, cores and a NIC for one rank of an MPI launch, then run CMD on them
 ///
-/// Example: mpirun -n 4 gpubroker-shim ./solver
+/// Put it between the launcher and the program, as in `mpirun -n 4 gpubroker-shim ./solver`. It looks for CMD
+/// on PATH and then in the working directory, and replaces itself with CMD. It writes nothing to stdout.
 ///
-/// For launchers to call: `--hook CMD...` as Open MPI's agent, `--slurm-prolog` as Slurm's task prolog.
+/// Hooks call it as `gpubroker-shim --hook CMD...` under Open MPI, and with --slurm-prolog under Slurm.
 #[derive(Parser)]
 #[command(name = "gpubroker-shim", version, after_help = options::EXIT_CODES)]
 pub struct ShimArgs {

@@ -9,12 +9,13 @@ use gpubroker_proto::v1::{self, options::Amount};
 pub use crate::values::{TimeLimit, duration, positive, priority, time_limit};
 use crate::{Failure, launch, values};
 
-pub const EXIT_CODES: &str = "Exit status: CMD's own; 124 the wait ran out; 125 the request or the broker failed; \
-                              126 CMD cannot run; 127 CMD was not found.";
+pub const EXIT_CODES: &str = "The exit status is CMD's own. If CMD did not run, it is 124 if the wait ran out, 125 if \
+                              the request was refused or cancelled or the broker failed, 126 if CMD cannot be \
+                              run, and 127 if CMD was not found.";
 
 #[derive(Args)]
 pub struct CommandArgs {
-    /// The command and its arguments. Options end here, or at `--`
+    /// The command and its arguments. Options end at its first word, or at `--`
     #[arg(value_name = "CMD", required = true, trailing_var_arg = true)]
     pub words: Vec<OsString>,
 }
@@ -23,56 +24,76 @@ pub struct CommandArgs {
 #[command(next_help_heading = "Placement")]
 pub struct PlacementArgs {
     // These three read their variables by hand, so that a flag overrides the others' variables too.
-    /// GPUs per rank: a whole number, 0, a fraction such as 0.25 or 1/3, or all [default: 1] [env: GPUBROKER_GPUS]
+    /// GPUs for each rank: a whole number, 0, a fraction such as 0.25 or 1/3, or all [default: 1] [env:
+    /// GPUBROKER_GPUS]
+    ///
+    /// The smallest fraction is 0.001. Without this option, ranks that outnumber the GPUs share all that they
+    /// may use, in blocks of neighbouring ranks.
     #[arg(short, long, value_name = "N", value_parser = values::gpus, allow_negative_numbers = true)]
     gpus: Option<Amount>,
-    /// A share of a GPU big enough for this much memory, such as 10G. With --gpus N: whole GPUs that each have this much [env: GPUBROKER_GPU_MEMORY]
+    /// Take a share of a GPU that is large enough for this much memory, such as 10G [env: GPUBROKER_GPU_MEMORY]
+    ///
+    /// With a whole number of --gpus, take whole GPUs that each have at least this much instead, as `gpubroker
+    /// topo` shows it. Units are binary: 10G, 10GB and 10GiB are the same.
     #[arg(long, value_name = "SIZE", value_parser = values::gpu_memory)]
     gpu_memory: Option<Amount>,
-    /// Ranks share GPUs in blocks of K [env: GPUBROKER_RANKS_PER_GPU]
+    /// Put K ranks on each GPU: ranks 0 to K-1 share the first, and so on [env: GPUBROKER_RANKS_PER_GPU]
     #[arg(long, value_name = "K", value_parser = values::ranks_per_gpu)]
     ranks_per_gpu: Option<Amount>,
-    /// Choose only among these GPUs: node indices, ranges, UUIDs, bus ids, a vendor or a model such as A100
+    /// Choose only among these GPUs: indices such as 0-3, UUIDs, bus ids, a vendor, or a model such as A100
     #[arg(long, env = "GPUBROKER_FROM", value_name = "LIST", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     from: Option<String>,
-    /// Which GPUs a rank sees [default: own; launch under torchrun and DeepSpeed]
+    /// Which GPUs a rank sees [default: own, but launch under torchrun and DeepSpeed]
+    ///
+    /// Where ranks see each other's GPUs, those are freed only when the whole launch has ended.
     #[arg(long, env = "GPUBROKER_VISIBILITY", value_name = "MODE", ignore_case = true)]
     visibility: Option<Visibility>,
-    /// Name GPUs by UUID in CUDA_VISIBLE_DEVICES or ROCR_VISIBLE_DEVICES, for a container that numbers them anew
+    /// Name GPUs by UUID in CUDA_VISIBLE_DEVICES or ROCR_VISIBLE_DEVICES, for a container that numbers them
+    /// anew
     #[arg(long, env = "GPUBROKER_UUIDS", value_parser = BoolishValueParser::new())]
     uuids: bool,
-    /// CPU binding [default: cores under mpirun, unless you chose a binding; keep under srun and Flux; else none]
+    /// How to bind a rank to CPUs [default: cores under mpirun, unless you chose a binding; keep under srun and
+    /// Flux; otherwise none]
     #[arg(long, env = "GPUBROKER_BIND", value_name = "MODE", ignore_case = true)]
     bind: Option<Bind>,
-    /// Whole cores per rank. Implies --bind cores [default: its share of those near its GPUs]
+    /// Bind each rank to this many whole cores. Implies `--bind cores` [default: its part of the cores near its
+    /// GPUs]
     #[arg(long, env = "GPUBROKER_CORES", value_name = "N", value_parser = values::positive)]
     cores: Option<u32>,
-    /// Set OMP_NUM_THREADS to the number of the rank's cores
+    /// Set OMP_NUM_THREADS to the rank's number of cores, not counting their hardware threads
     #[arg(long, env = "GPUBROKER_THREADS", value_parser = BoolishValueParser::new())]
     threads: bool,
-    /// What is steered to the nearest NIC [default: mpi under MPI launchers, where no route can be lost; else report]
+    /// Which libraries are told to use the nearest NIC [default: mpi under an MPI launcher, if the NICs reach
+    /// each other; otherwise report]
     #[arg(long, env = "GPUBROKER_NIC", value_name = "MODE", ignore_case = true)]
     nic: Option<Nic>,
-    /// Take only a GPU that is near enough to its NIC for GPU-direct RDMA
+    /// Take only GPUs that are near enough to a NIC for GPU-direct RDMA
     #[arg(long, env = "GPUBROKER_REQUIRE_GDR", value_parser = BoolishValueParser::new())]
     require_gdr: bool,
 }
 
 #[derive(Args)]
+#[command(next_help_heading = "The job")]
 pub struct SeatArgs {
-    /// Give up waiting after this long, such as 90s or 5m. 0: do not wait [default: wait]
+    /// Give up waiting for GPUs after this long, such as 90s or 5m. With 0, do not wait [default: no limit]
+    ///
+    /// A bare number counts seconds.
     #[arg(long, env = "GPUBROKER_TIMEOUT", value_name = "DURATION", value_parser = values::duration)]
     timeout: Option<Duration>,
-    /// End the job this long after it starts, such as 90m, 2:00:00 or 1-00:00:00: SIGTERM, then SIGKILL after 30 s [default: none]
+    /// End the job this long after it starts, such as 90m, 2:00:00 or 1-00:00:00 [default: no limit]
+    ///
+    /// It gets SIGTERM, and SIGKILL 30 seconds later. A job with a short limit can start sooner, in a gap.
     #[arg(long, env = "GPUBROKER_TIME", value_name = "DURATION", value_parser = values::time_limit)]
     time: Option<TimeLimit>,
-    /// Among your own waiting requests, higher goes first [default: 0]
+    /// Order your own waiting jobs. Higher goes first [default: 0]
     #[arg(long, env = "GPUBROKER_PRIORITY", value_name = "N", value_parser = values::priority, allow_negative_numbers = true)]
     priority: Option<i32>,
-    /// A label for `gpubroker status`
+    /// A name for the job in `status`, `history` and `report` [default: its command]
+    ///
+    /// The queue predicts a job's run time from your earlier jobs with the same name.
     #[arg(long, env = "GPUBROKER_NAME", value_name = "TEXT")]
     name: Option<String>,
-    /// Print the placement to stderr
+    /// Print the GPUs, NICs and cores that were granted, and why, to stderr
     #[arg(short, long, env = "GPUBROKER_VERBOSE", value_parser = BoolishValueParser::new())]
     pub verbose: bool,
     #[command(flatten)]
@@ -82,13 +103,15 @@ pub struct SeatArgs {
 #[derive(Args)]
 #[command(next_help_heading = "Launches that cannot be detected")]
 pub struct LaunchArgs {
-    /// How many ranks come through the shim on this node
+    /// How many ranks run the shim on this node
+    ///
+    /// Give it if the launcher is not recognised, or if only some of the ranks run the shim.
     #[arg(long, env = "GPUBROKER_RANKS", value_name = "N", value_parser = values::positive)]
     ranks: Option<u32>,
-    /// The variable that holds a rank's number on its node
+    /// The variable that holds a rank's number on its node, for a launcher that is not recognised
     #[arg(long, env = "GPUBROKER_LOCAL_RANK_VAR", value_name = "NAME")]
     local_rank_var: Option<String>,
-    /// How many ranks the launch has on all its nodes, where the launcher does not say
+    /// How many ranks the launch has on all its nodes, if the launcher does not say
     #[arg(long, env = "GPUBROKER_WORLD_SIZE", value_name = "N", value_parser = values::positive)]
     world_size: Option<u32>,
 }
@@ -96,34 +119,35 @@ pub struct LaunchArgs {
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Which broker")]
 pub struct BrokerArgs {
-    /// The broker's socket [default: the system service's, else your private broker's]
+    /// The broker's socket [default: the system service's, or else your private broker's]
     #[arg(long, env = "GPUBROKER_SOCKET", value_name = "PATH", global = true)]
     socket: Option<PathBuf>,
-    /// Use a pretend node: p4d, frontier, perlmutter, an hwloc or NCCL XML file, or a capture
+    /// Use a pretend node: p4d, frontier, perlmutter, an hwloc or NCCL XML file, or a file from `doctor
+    /// --capture`
     #[arg(long, env = "GPUBROKER_SIMULATE", value_name = "NAME|FILE", global = true)]
     simulate: Option<String>,
-    /// Look for sys/, proc/ and dev/ under this directory. For tests
+    /// Look for sys/, proc/ and dev/ under this directory, for tests. NVML is still loaded
     #[arg(long, env = "GPUBROKER_SYSFS_ROOT", value_name = "DIR", global = true)]
     sysfs_root: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Visibility {
-    /// Only its own
+    /// Only its own GPUs
     Own,
-    /// The launch's, with its own first
+    /// All the launch's GPUs on the node, with its own first
     OwnFirst,
-    /// The launch's, in one order for all ranks
+    /// All the launch's GPUs on the node, in rank order
     Launch,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Bind {
-    /// Bind to whole cores near the GPUs
+    /// Bind it to whole cores near its GPUs
     Cores,
     /// Keep the launcher's binding, and choose the GPUs nearest to it
     Keep,
-    /// Leave the binding alone
+    /// Leave the binding alone. GPUBROKER_LEASE_CPUS is then only advice
     None,
 }
 
@@ -131,9 +155,9 @@ enum Bind {
 enum Nic {
     /// UCX and Open MPI
     Mpi,
-    /// Also libfabric, which NCCL's plugin reads too
+    /// Those, and libfabric, whose variables NCCL's plugin reads too
     Fabric,
-    /// Nothing: only report it
+    /// None. The NIC is only named in GPUBROKER_LEASE_NICS
     Report,
 }
 

@@ -14,24 +14,24 @@ const EXIT_WITHIN: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 pub(super) struct DrainArgs {
-    /// Node indices, ranges, UUIDs, bus ids or models
+    /// The GPUs: indices such as 0-3, UUIDs, bus ids, a vendor, a model, or all
     #[arg(value_name = "LIST", required = true)]
     gpus: Vec<String>,
-    /// Shown by `status`, and to those who wait for these GPUs
+    /// A reason for `status` to show, and for jobs that wait for these GPUs
     #[arg(long, value_name = "TEXT")]
     reason: Option<String>,
 }
 
 #[derive(clap::Args)]
 pub(super) struct ResumeArgs {
-    /// Node indices, ranges, UUIDs, bus ids, models, or `all`
+    /// The GPUs: indices such as 0-3, UUIDs, bus ids, a vendor, a model, or all
     #[arg(value_name = "LIST", required = true)]
     gpus: Vec<String>,
 }
 
 #[derive(clap::Args)]
 pub(super) struct StopArgs {
-    /// Fail, and leave the broker running, if it has a lease or a waiter
+    /// Fail, and leave the broker running, if any job runs or waits
     #[arg(long, conflicts_with = "all_nodes")]
     if_idle: bool,
     #[command(flatten)]

@@ -14,10 +14,10 @@ use crate::view::json;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
-    /// Show the newest N leases. 0: all that are kept
+    /// Show the newest N jobs. With 0, show all that are kept
     #[arg(short = 'n', long, value_name = "N", default_value = "20")]
     limit: u32,
-    /// Print JSON
+    /// Print JSON, which also has each rank's NICs and CPUs
     #[arg(long)]
     json: bool,
 }

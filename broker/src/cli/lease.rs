@@ -22,10 +22,10 @@ use crate::{environment, ids::Uid, processes, view::json};
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("holder").required(true))]
 pub(super) struct AcquireArgs {
-    /// The lease lasts while this process, or one that it starts, runs
+    /// Keep the lease while this process, or one that it starts, runs
     #[arg(long, group = "holder", value_parser = options::positive)]
     pid: Option<u32>,
-    /// The lease lasts this long after each `gpubroker renew`
+    /// Keep the lease for this long after the grant, and after each `gpubroker renew`
     #[arg(long, group = "holder", value_name = "DURATION", value_parser = options::duration)]
     ttl: Option<Duration>,
     /// Print the grant as JSON, not as shell commands
@@ -50,7 +50,7 @@ pub(super) struct ReleaseArgs {
     /// The lease id
     #[arg(env = environment::LEASE, hide_env_values = true)]
     lease: String,
-    /// End it even though processes still run in it. They are not signalled
+    /// Free the GPUs although processes still run in the lease. They get no signal
     #[arg(long)]
     force: bool,
 }

@@ -1,4 +1,4 @@
-//! `gpubroker generate`: shell completions and man pages, from the same definitions as `--help`.
+//! `gpubroker generate`: shell completions, man pages and the reference, from the same definitions as `--help`.
 
 use std::{fs, path::PathBuf};
 
@@ -6,19 +6,25 @@ use clap::{CommandFactory, Subcommand};
 use clap_complete::Shell;
 use gpubroker_launcher_shim::ShimArgs;
 
-use super::{Cli, CliError, print};
+use super::{Cli, CliError, print, reference};
 
 #[derive(Subcommand)]
 pub(super) enum Command {
-    /// Print completions: source <(gpubroker generate completions bash)
+    /// Print a shell's completions, as in `source <(gpubroker generate completions bash)`
     Completions {
+        /// The shell to print them for
         shell: Shell,
-        /// For gpubroker-shim instead
+        /// Print those of gpubroker-shim instead
         #[arg(long)]
         shim: bool,
     },
     /// Write the man pages into a directory
-    Man { dir: PathBuf },
+    Man {
+        /// The directory, such as ~/.local/share/man/man1
+        dir: PathBuf,
+    },
+    /// Print every command and option as Markdown
+    Reference,
 }
 
 pub(super) fn run(command: Command) -> Result<(), CliError> {
@@ -37,5 +43,6 @@ pub(super) fn run(command: Command) -> Result<(), CliError> {
                 .try_for_each(write)
                 .map_err(|source| CliError::File { path: dir.clone(), source })
         }
+        Command::Reference => print(&reference::page(Cli::command(), ShimArgs::command())),
     }
 }

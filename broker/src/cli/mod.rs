@@ -14,6 +14,7 @@ mod manuals;
 mod metrics;
 mod plan;
 mod queue_mode;
+mod reference;
 mod replay;
 mod report;
 mod run;

@@ -37,7 +37,7 @@ pub(super) struct Args {
     /// Hide the jobs' time limits from the queue
     #[arg(long)]
     no_limits: bool,
-    /// Who goes next
+    /// How the queue is ordered
     #[arg(long, value_name = "MODE", default_value = "backfill", ignore_case = true)]
     queue: Queue,
     /// Also write each job's start and GPUs to this file, with the columns job,start,gpus

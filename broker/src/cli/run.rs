@@ -19,17 +19,21 @@ use super::{
 pub(super) struct Args {
     #[command(flatten)]
     command: CommandArgs,
-    /// Print an id and return, while CMD waits and runs in the background. See `logs`, `wait` and `cancel`
+    /// Print the job's id and return, while CMD waits and runs in the background
+    ///
+    /// See `gpubroker logs`, `gpubroker wait` and `gpubroker cancel`.
     #[arg(short, long)]
     detach: bool,
-    /// With --detach: the file for CMD's stdout and stderr [default: a private one in ~/.local/state/gpubroker/jobs]
+    /// With --detach, the file for CMD's stdout and stderr [default: a private one in
+    /// ~/.local/state/gpubroker/jobs]
     #[arg(short, long, value_name = "FILE", requires = "detach")]
     output: Option<PathBuf>,
-    /// Run on the GPUs of a lease that you hold, beside what runs there. With --gpus: take a part of them
+    /// Run on the GPUs of a lease that you hold, beside what runs there. With --gpus, take only a part of them
     #[arg(long, value_name = "ID", value_parser = NonEmptyStringValueParser::new())]
     lease: Option<String>,
-    /// Have the kernel stop CMD and its children from opening other GPUs. Put a whole launch inside
-    /// one fence, not each rank
+    /// Have the kernel stop CMD and its children from opening other GPUs
+    ///
+    /// It needs Linux 5.19. Put a whole MPI launch inside one fence, not each rank.
     #[arg(long, env = "GPUBROKER_FENCE", value_parser = BoolishValueParser::new())]
     fence: bool,
     #[command(flatten)]

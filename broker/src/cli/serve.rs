@@ -25,47 +25,56 @@ const JOB_IDS: [&str; 4] = ["FLUX_ENCLOSING_ID", "SLURM_JOB_ID", "PBS_JOBID", "L
 
 #[derive(clap::Args)]
 pub(super) struct Args {
-    /// Hand out only these GPUs: node indices, ranges, UUIDs, bus ids, a vendor or a model [default: all]
+    /// Hand out only these GPUs: indices such as 0-3, UUIDs, bus ids, a vendor, or a model [default: all]
     #[arg(long, value_name = "LIST")]
     pool: Option<String>,
     /// Never choose these NICs: names or bus ids
     #[arg(long, value_name = "LIST")]
     exclude_nic: Vec<String>,
-    /// Never take a process of this name for an outsider; `unlisted` stands for all that the driver does not list
+    /// Hand out a GPU even while a program of this name uses it without a lease
+    ///
+    /// It may be repeated. The name `unlisted` stands for all processes that the driver does not list.
     #[arg(long, value_name = "NAME")]
     ignore_process: Vec<String>,
-    /// An hwloc or NCCL XML file that says where the node's devices are
+    /// Correct the node's locality from this hwloc or NCCL XML file
     #[arg(long, value_name = "FILE")]
     topology: Option<PathBuf>,
-    /// Who goes next
+    /// How the queue is ordered
     #[arg(long, value_name = "MODE", default_value = "backfill", ignore_case = true)]
     queue: Queue,
-    /// The time limit of requests that give none, such as 12h or 2-00:00:00. Longer ones are refused [default: none]
+    /// The longest time limit that a job may have, such as 12h or 2-00:00:00 [default: no limit]
+    ///
+    /// A job without --time gets this limit, and a longer --time is refused.
     #[arg(long, value_name = "DURATION", value_parser = options::time_limit)]
     max_time: Option<options::TimeLimit>,
-    /// No user holds more GPUs than this at once [default: no limit]
+    /// The most GPUs that one user may hold at once [default: no limit]
+    ///
+    /// A job waits while it would take its user past the limit. One that is larger by itself is refused.
     #[arg(long, value_name = "N", value_parser = options::positive)]
     max_gpus_per_user: Option<u32>,
-    /// Where the ledger and the history are kept [default: beside the socket]
+    /// Where to keep the leases, the history and the totals [default: beside the socket]
     #[arg(long, value_name = "DIR")]
     state_dir: Option<PathBuf>,
-    /// Order launches that span nodes with the other brokers that are given this directory, which is
-    /// on a shared file system. It also serves TCP, with mutual TLS
+    /// Join the allocation whose brokers share this directory, which all its nodes must see
+    ///
+    /// The broker then also listens on TCP, with mutual TLS.
     #[arg(long, value_name = "DIR")]
     allocation: Option<PathBuf>,
-    /// The address for that [default: all of IPv4, reached by host name]
+    /// With --allocation, the IP address to listen on [default: every IPv4 address, reached by host name]
     #[arg(long, value_name = "ADDRESS", requires = "allocation")]
     listen: Option<IpAddr>,
-    /// Warn, then end, a job whose GPUs have done no work for this long, if that lets a waiter start [default: never]
+    /// Warn and then end a job whose GPUs have done no work for this long, if that lets a waiting job start
+    /// [default: no limit]
     #[arg(long, value_name = "DURATION", value_parser = options::time_limit)]
     idle_limit: Option<options::TimeLimit>,
-    /// Serve Prometheus metrics to anyone who can reach this: PORT on loopback, HOST:PORT, or :PORT on every address
+    /// Serve Prometheus metrics, with no authentication: PORT on loopback, HOST:PORT, or :PORT on every IPv4
+    /// address
     #[arg(long, value_name = "ADDRESS", value_parser = super::metrics::address)]
     metrics: Option<SocketAddr>,
     /// Run in the background, and return once the broker is ready
     #[arg(short, long)]
     detach: bool,
-    /// off, error, warn, info, debug or trace [default: info; warn in the background]
+    /// How much to log: off, error, warn, info, debug or trace [default: info, but warn in the background]
     #[arg(long, env = "GPUBROKER_LOG", value_name = "LEVEL")]
     log: Option<LevelFilter>,
     /// How to write the log

@@ -16,7 +16,7 @@ const SETTLE: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
 pub(super) struct Args {
-    /// Print JSON. With --watch, one line for each change
+    /// Print JSON. With --watch, print one line for each change
     #[arg(long)]
     json: bool,
     /// Keep the view up to date, until Ctrl-C

@@ -16,7 +16,7 @@ const DEFAULT_WIDTH: usize = 100;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
-    /// An hwloc or NCCL XML file that says where the node's devices are [default: the private broker's]
+    /// Correct the node's locality from this hwloc or NCCL XML file [default: the private broker's]
     #[arg(long, value_name = "FILE")]
     topology: Option<PathBuf>,
     /// Print JSON

@@ -8,21 +8,22 @@ use super::{CliError, all_nodes, background, controls};
 
 const FOR_AN_ALLOCATION: Duration = Duration::from_secs(120);
 
-pub(super) const EXIT_CODES: &str = "Exit status: 0 if all the jobs succeeded, or else that of the first ID that did \
-                                     not, with 128 + N for signal N; 124 the wait ran out; 125 an unknown ID.";
+pub(super) const EXIT_CODES: &str = "The exit status is 0 if all the jobs succeeded, and otherwise that of the first ID \
+                                     that failed, with 128 + N for signal N. It is 124 if the wait ran out, and \
+                                     125 for an unknown ID.";
 
 #[derive(clap::Args)]
 pub(super) struct Args {
     /// Ids that `gpubroker run --detach` printed. Any unique prefix will do
     #[arg(value_name = "ID")]
     ids: Vec<String>,
-    /// Give up after this long [default: never for jobs; 2m for an allocation]
+    /// Give up after this long [default: no limit for jobs, and 2m for an allocation]
     #[arg(long, value_name = "DURATION", value_parser = options::duration)]
     timeout: Option<Duration>,
-    /// Without an ID: the directory that was given to `serve --allocation`
+    /// Without an ID, the directory that was given to `serve --allocation`
     #[arg(long, env = "GPUBROKER_ALLOCATION", value_name = "DIR")]
     allocation: Option<PathBuf>,
-    /// How many nodes to wait for [default: as many as the launcher started brokers on]
+    /// Without an ID, how many nodes to wait for [default: as many as the launcher started brokers on]
     #[arg(long, value_name = "N", value_parser = options::positive, conflicts_with = "ids")]
     nodes: Option<u32>,
 }

@@ -19,14 +19,14 @@ const OPEN_MPI: &str = "TMPDIR=$(mktemp -d) mpirun.openmpi --oversubscribe --mca
                         --mca btl tcp,self --mca btl_tcp_if_include eth0 --mca rtc ^hwloc";
 const MPICH: &str = "mpirun.mpich -iface eth0 -launcher ssh -launcher-exec $(command -v on-node)";
 
-struct Cluster {
+pub struct Cluster {
     /// Every process on the nodes ends with it.
     _nodes: Job,
-    host: Host,
+    pub host: Host,
 }
 
 impl Cluster {
-    fn without_brokers(nodes: usize) -> Self {
+    pub fn without_brokers(nodes: usize) -> Self {
         let mut host = Host::simulating("perlmutter");
         let keeper = host.start(&format!("with-nodes {nodes}"));
         keeper.says("ready");
@@ -44,7 +44,7 @@ impl Cluster {
         cluster
     }
 
-    fn on(&self, node: usize, line: &str) -> Job {
+    pub fn on(&self, node: usize, line: &str) -> Job {
         self.start(&format!("on-node node{node} '{}'", line.replace('\'', "'\\''")))
     }
 

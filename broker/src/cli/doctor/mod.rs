@@ -35,14 +35,14 @@ use crate::{
 };
 
 pub(super) const EXIT_CODES: &str =
-    "Exit status: 0 no problem; 1 a problem was found; 125 doctor itself failed.";
+    "The exit status is 0 if there is no problem, 1 if there is one, and 125 if doctor itself failed.";
 
 #[derive(clap::Args)]
 pub(super) struct Args {
     /// Print JSON
     #[arg(long)]
     json: bool,
-    /// Also save the node, without its identifiers, as a file that --simulate takes
+    /// Also save the node's hardware, without its identifiers, as a file that --simulate takes
     #[arg(long, value_name = "FILE")]
     capture: Option<PathBuf>,
     /// How long the driver, the broker, a runtime or a launcher may take to answer
