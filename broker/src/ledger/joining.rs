@@ -7,15 +7,18 @@ use super::{
     context::Context,
     explain,
     gathering::Outcome,
-    grant, leaving,
+    grant,
+    jobs::Jobs,
+    leaving,
     parts::Parts,
     queue::{Lane, Waiter},
     refusal::{MAX_REQUESTS_PER_USER, Refusal},
     request::{Member, Membership, Request},
     returning,
+    selection::Stage,
 };
 use crate::{
-    ids::{CallId, LeaseId, RequestKey},
+    ids::{CallId, IdPrefix, LeaseId, RequestKey},
     placement::Demand,
     policy::{Priority, Profile},
 };
@@ -24,8 +27,11 @@ pub(super) fn acquire(
     cx: &mut Context,
     parts: &mut Parts,
     call: CallId,
-    request: Request,
+    mut request: Request,
 ) -> Result<(), Refusal> {
+    if let Ok(terms) = &mut request.terms {
+        complete_lease_id(parts, &mut terms.spec.options.lease)?;
+    }
     let Parts { pending, book, health, .. } = parts;
     let reattach = request.reattach;
     let (refusal, launch) = match admission::admit(&cx.node, book.leases(), request) {
@@ -60,6 +66,14 @@ pub(super) fn acquire(
     let is_known = parts.gathering.failure_for(&launch) == Some(&for_fellows);
     gather(cx, parts, &launch, Err(for_fellows));
     Err(if is_known { refusal.repeated() } else { refusal })
+}
+
+/// For a request that names the lease to be served from, perhaps by a prefix.
+fn complete_lease_id(parts: &Parts, typed: &mut String) -> Result<(), Refusal> {
+    let Some(prefix) = IdPrefix::parse(typed) else { return Ok(()) };
+    let job = Jobs::of(parts).find(prefix)?;
+    *typed = job.id.to_string();
+    if matches!(job.stage, Stage::Running) { Ok(()) } else { Err(Refusal::StillWaiting(job.id)) }
 }
 
 fn gather(cx: &mut Context, parts: &mut Parts, launch: &Membership, rank: Result<Member, Refusal>) {

@@ -12,28 +12,18 @@ use crate::{
     environment::Invalid,
     ids::{IdPrefix, Uid},
     placement::Placement,
-    text,
 };
 
-/// How many matches of an ambiguous prefix are named.
-const NAMED: usize = 10;
 const NO_GPUS: Invalid =
     Invalid::BadField { field: "that lease", rule: "has no GPU; name one that has, or leave --lease out" };
 
 /// Of a launch's seats, it is the first with GPUs.
 pub(super) fn seat<'a>(leases: &'a Leases, uid: Uid, typed: &str) -> Result<&'a Seat, Refusal> {
     let unknown = || Refusal::UnknownLease(typed.chars().take(64).collect());
-    let prefix = IdPrefix::parse(typed).ok_or_else(unknown)?;
-    let matches = Vec::from_iter(leases.all().filter(|lease| prefix.ids().contains(&lease.id)));
-    match matches[..] {
-        [] => Err(unknown()),
-        [lease] if lease.uid != uid => Err(Refusal::NotYours(lease.id)),
-        [lease] if lease.termination.is_some() => Err(unknown()),
-        [lease] => seat_of(leases, lease).ok_or(NO_GPUS.into()),
-        _ => {
-            let matches = text::abridge(matches.iter().map(|lease| lease.id), NAMED);
-            Err(Refusal::AmbiguousId { prefix, matches })
-        }
+    let lease = IdPrefix::parse(typed).and_then(|prefix| leases.get(prefix.whole()?));
+    match lease.filter(|lease| lease.termination.is_none()).ok_or_else(unknown)? {
+        lease if lease.uid != uid => Err(Refusal::NotYours(lease.id)),
+        lease => seat_of(leases, lease).ok_or(NO_GPUS.into()),
     }
 }
 

@@ -54,6 +54,27 @@ fn it_is_a_job_of_its_own_that_also_ends_with_the_leases() {
 }
 
 #[test]
+fn a_launchs_first_rank_and_a_shell_have_seats_to_run_in_and_a_waiter_has_none() {
+    let host = Host::simulating("perlmutter");
+    let (gate, _launch) = host.holding(&ranks(2, ""), "launch");
+    let launch = host.seats("launch", 2)[0].lease().to_owned();
+    let _shell = host.holding("eval \"$(gpubroker acquire --pid $$)\";", "shell");
+    let _gpuless = host.holding("gpubroker run -g 0", "gpuless");
+    let inside = |id: &str| format!("gpubroker run --lease {id}");
+    assert_eq!(host.granted(&inside(&launch))[0].gpus(), "0");
+    assert_eq!(host.granted(&inside(host.seat("shell").lease()))[0].gpus(), host.seat("shell").gpus());
+
+    let waiter = detach(&host, "-g 3 true");
+    for (id, words) in
+        [(&waiter[..], "still waiting"), (host.seat("gpuless").lease(), "has no GPU"), ("train", "no lease")]
+    {
+        host.run(&format!("{} true", inside(id))).fails(125, &[words]);
+    }
+    drop(gate);
+    assert_eq!(status_of(&host, &waiter), 0);
+}
+
+#[test]
 fn a_command_on_the_leases_gpu_is_no_intruder() {
     let machine = Machine::like("perlmutter");
     let _holder = machine.holding("gpubroker run", "holder");

@@ -54,3 +54,17 @@ fn other_users_see_a_jobs_status_but_can_neither_read_its_output_nor_set_that() 
     assert_eq!(recorded_exit(&host, &ids[0]), Some((3, 0)));
     assert!(host.run(&format!("{bob} gpubroker history --json")).ok().contains("\"status\": 3"));
 }
+
+#[test]
+#[cfg_attr(not(have_root), ignore = "needs root")]
+fn one_members_broker_serves_the_others_background_jobs() {
+    let mut host = Host::simulating("perlmutter");
+    host.share_with_all_users();
+    host.set("GPUBROKER_SOCKET", host.path("broker.sock"));
+    host.run(&format!("{ALICE} gpubroker serve --detach")).ok();
+    let bob = format!("HOME=$PWD/bob {BOB} gpubroker");
+    let id =
+        host.run(&format!("{bob} run -d -g all sh -c 'echo $CUDA_VISIBLE_DEVICES; exit 5'")).ok().to_owned();
+    assert_eq!(host.run(&format!("{bob} logs -f {id}")).ok(), "0,1,2,3");
+    assert_eq!(recorded_exit(&host, &id), Some((5, 0)));
+}
