@@ -55,6 +55,7 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Command {
     /// Wait for GPUs, then run a standalone command on them
     #[command(after_help = options::EXIT_CODES)]
