@@ -54,7 +54,7 @@ pub fn parse(text: &str) -> Result<Entries, LogError> {
             .map(from_history)
             .collect());
     }
-    let lines = (1..).zip(text.lines().map(str::trim));
+    let lines = (1..).zip(text.lines().flat_map(|line| line.split('\r')).map(str::trim));
     let is_a_job = |(_, line): &(usize, &str)| !line.is_empty() && !line.starts_with([';', '#']);
     lines.filter(is_a_job).map(|(number, line)| from_swf(number, line)).collect()
 }

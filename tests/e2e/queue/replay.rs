@@ -57,6 +57,7 @@ fn a_log_reads_the_same_however_it_was_saved() {
     for (making, file) in [
         ("gzip -c log.swf", "log.swf.gz"),
         ("sed 's/$/\\r/; s/  */\\t/g' log.swf", "windows.swf"),
+        ("tr '\\n' '\\r' < log.swf", "mac.swf"),
         ("iconv -t UTF-16 log.swf", "wide.swf"),
         ("tac log.swf", "reversed.swf"),
     ] {
