@@ -199,7 +199,7 @@ async fn outlast_jobs(
             match effect {
                 Effect::Watch(process) => tracker.watch(process),
                 Effect::Unwatch(process) => tracker.unwatch(process),
-                Effect::Search(search) => tracker.search(vec![search]),
+                Effect::Search(search) => tracker.search(vec![search], ledger.leases()),
                 _ => {}
             }
         }

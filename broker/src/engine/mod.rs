@@ -9,6 +9,7 @@ mod locker;
 mod monitor;
 mod signals;
 mod step;
+mod surveyor;
 mod task;
 mod tracker;
 

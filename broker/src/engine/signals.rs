@@ -11,7 +11,7 @@ use crate::{
 pub(super) fn send(engine: Handle, tag: BrokerTag, orders: Vec<Signalling>) {
     tokio::task::spawn_blocking(move || {
         let searches = Vec::from_iter(orders.iter().map(|order| order.search.clone()));
-        let found = processes::find_marked(tag, &searches, None).unwrap_or_else(|error| {
+        let found = processes::find_marked(tag, &searches, &[], None).unwrap_or_else(|error| {
             // The commands still get their signal, and SIGKILL is repeated.
             tracing::warn!(%error, "cannot look for a job's processes");
             searches.iter().map(|_| Found::default()).collect()

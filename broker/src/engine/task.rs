@@ -255,7 +255,11 @@ impl Engine {
         }
         // A process that is stuck in the kernel holds up its user's searches, and must hold up no other's.
         searches.sort_by_key(|search| search.uid);
-        searches.chunk_by(|a, b| a.uid == b.uid).for_each(|own| self.edges.tracker.search(own.to_vec()));
+        let (tracker, leases) = (&mut self.edges.tracker, self.ledger.leases());
+        searches.chunk_by(|a, b| a.uid == b.uid).for_each(|own| tracker.search(own.to_vec(), leases));
+        if searches.is_empty() && self.ledger.has_waiters() {
+            tracker.prepare_searches(leases);
+        }
         if !signals.is_empty() {
             self.edges.tracker.signal(signals);
         }

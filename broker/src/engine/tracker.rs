@@ -9,10 +9,10 @@ use std::{
 
 use tokio::{sync::Semaphore, task::AbortHandle};
 
-use super::{handle::Handle, signals};
+use super::{handle::Handle, signals, surveyor::Surveyor};
 use crate::{
     ids::{BrokerTag, Mark, Process},
-    ledger::{Input, Search, Signalling},
+    ledger::{Input, Leases, Search, Signalling},
     processes::{self, Cursor, Found},
 };
 
@@ -30,6 +30,7 @@ pub(super) struct Tracker {
     /// The moment of each seat's grant. A search does not move it on, since that may pass over a
     /// child that is still being forked.
     cursors: HashMap<Mark, Cursor>,
+    surveyor: Surveyor,
 }
 
 impl Tracker {
@@ -40,6 +41,7 @@ impl Tracker {
             pidfds: Arc::new(Semaphore::new(pidfd_budget)),
             watches: HashMap::new(),
             cursors: HashMap::new(),
+            surveyor: Surveyor::default(),
         }
     }
 
@@ -76,9 +78,22 @@ impl Tracker {
         processes::is_plainly_over(search, self.cursors.get(&search.mark).copied())
     }
 
+    pub(super) fn prepare_searches(&mut self, leases: &Leases) {
+        self.surveyor.catch_up(self.tag, leases);
+    }
+
     /// Reading another process's environment can block, so this runs on a thread.
-    pub(super) fn search(&self, mut searches: Vec<Search>) {
-        let since = searches.iter().map(|search| self.cursors.get(&search.mark).copied()).min().flatten();
+    pub(super) fn search(&self, mut searches: Vec<Search>, leases: &Leases) {
+        let survey = self.surveyor.latest();
+        let granted = |search: &Search| self.cursors.get(&search.mark).copied();
+        let is_surveyed = |search: &&Search| {
+            granted(search) < survey.until
+                && leases.seat(search.mark).is_some_and(|(_, seat)| seat.origin.command.is_some())
+        };
+        let start = |search| if is_surveyed(&search) { survey.until } else { granted(search) };
+        let since = searches.iter().map(start).min().flatten();
+        let surveyed = Vec::from_iter(searches.iter().filter(is_surveyed).map(|search| search.mark));
+        let older = if surveyed.is_empty() { Vec::new() } else { survey.candidates(surveyed.into_iter()) };
         let (engine, tag) = (self.engine.clone(), self.tag);
         tokio::task::spawn_blocking(move || {
             let began = Instant::now();
@@ -86,7 +101,7 @@ impl Tracker {
                 let is_final = |found: &Found| {
                     !found.is_too_early && (!found.may_change || began.elapsed() > SETTLES_WITHIN)
                 };
-                match processes::find_marked(tag, &searches, since) {
+                match processes::find_marked(tag, &searches, &older, since) {
                     Ok(found) => {
                         for (search, found) in mem::take(&mut searches).into_iter().zip(found) {
                             if is_final(&found) {

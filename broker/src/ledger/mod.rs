@@ -203,6 +203,10 @@ impl Ledger {
         self.parts.is_idle() && self.questions.is_empty()
     }
 
+    pub fn has_waiters(&self) -> bool {
+        self.parts.queue.all().len() > 0
+    }
+
     pub fn awaits_a_driver(&self) -> bool {
         self.parts.health.awaits_a_driver()
     }

@@ -43,6 +43,11 @@ impl Cursor {
     pub fn now() -> Option<Self> {
         Some(Self { at: Instant::now(), forks: forks(FORKS_KEEP_FOR)?, last_pid: last_pid()? })
     }
+
+    /// It is huge once pids have come round.
+    pub fn pids_since(self, earlier: Self) -> u32 {
+        self.last_pid.wrapping_sub(earlier.last_pid)
+    }
 }
 
 impl Span {
@@ -57,9 +62,7 @@ impl Span {
             })
         };
         match start.zip(end).filter(within_one_lap) {
-            Some((start, last)) => {
-                Self { after: start.last_pid, length: last.last_pid.wrapping_sub(start.last_pid), end }
-            }
+            Some((start, last)) => Self { after: start.last_pid, length: last.pids_since(start), end },
             None => Self { after: 0, length: u32::MAX, end },
         }
     }
@@ -70,6 +73,12 @@ impl Span {
 
     pub(super) fn is_listed(self) -> bool {
         self.length > PROBE_UP_TO
+    }
+
+    /// Its last pids, whether or not they have a process.
+    pub(super) fn newest(self) -> impl Iterator<Item = u32> {
+        let last = self.end.map_or(0, |end| end.last_pid);
+        last.saturating_sub(self.length.min(PROBE_UP_TO)) + 1..=last
     }
 
     /// The oldest first, where that is known.

@@ -11,6 +11,7 @@ mod proof;
 mod search;
 mod shell;
 mod signal;
+mod survey;
 mod watch;
 
 use std::{fs, os::unix::fs::MetadataExt, time::Duration};
@@ -30,6 +31,7 @@ pub use proof::proof_of;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 pub use search::{find_marked, find_strays, is_plainly_over};
 pub use signal::{CLOCK_TICK, may_signal, signal_seat};
+pub use survey::Survey;
 pub use watch::{ended, has_pidfds};
 
 use crate::{

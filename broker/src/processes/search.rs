@@ -22,11 +22,16 @@ use crate::{
     ledger::{Search, Stray},
 };
 
-/// Each search's live processes. Those that it does not know of were created after `since`.
-pub fn find_marked(tag: BrokerTag, searches: &[Search], since: Option<Cursor>) -> io::Result<Vec<Found>> {
+/// Each search's live processes. Those that it does not know of are in `older`, or were created after `since`.
+pub fn find_marked(
+    tag: BrokerTag,
+    searches: &[Search],
+    older: &[u32],
+    since: Option<Cursor>,
+) -> io::Result<Vec<Found>> {
     let mut marked = vec![BTreeMap::new(); searches.len()];
     let users: BTreeSet<Uid> = searches.iter().map(|search| search.uid).collect();
-    sweep(searches.iter().flat_map(older_processes).collect(), since, |pid| {
+    sweep(searches.iter().flat_map(older_processes).chain(older.iter().copied()).collect(), since, |pid| {
         let is_a_users = users.iter().any(|&uid| belongs_to(pid, uid));
         // Before the environment is read, or an exec between the two would hide it from both.
         let forked_in = searches.iter().filter(|search| is_a_users && shell::is_subshell(search, pid));

@@ -171,3 +171,24 @@ fn a_broker_that_was_started_inside_a_lease_does_not_keep_it() {
     job.finish().ok();
     host.becomes_idle();
 }
+
+#[test]
+fn a_child_from_long_before_the_jobs_end_holds_the_lease_while_a_waiter_waits() {
+    let host = Host::simulating("p4d");
+    let (early, job_gate) = (host.gate("early"), host.gate("job"));
+    // So many new pids make the broker read marks ahead of the job's end.
+    let job = host
+        .start("gpubroker run --gpus 8 sh -c 'setsid --fork hold early; seq 200 | xargs -n1 true; hold job'");
+    let child = host.seat("early").pid();
+    host.seat("job");
+    let next = host.start("gpubroker run true");
+    next.says("waiting");
+    drop(job_gate);
+    let status = host.status_when("the job's end", |status| {
+        status.leases.iter().all(|lease| lease.seats[0].state() == SeatState::HeldByDescendants)
+    });
+    assert!(status.leases[0].seats[0].processes.iter().any(|process| process.pid == child));
+    drop(early);
+    job.finish().ok();
+    next.finish().ok();
+}
