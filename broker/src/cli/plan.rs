@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use gpubroker_client::{Client, Location, describe_caller};
 use gpubroker_launcher_shim::{
     block_on,
-    options::{self, PlacementArgs},
+    options::{self, SeatArgs},
 };
 use gpubroker_proto::v1;
 
@@ -26,7 +26,7 @@ pub(super) struct Args {
     #[arg(long = "topology", value_name = "FILE", hide = true, value_parser = refuse_topology)]
     _topology: Option<Infallible>,
     #[command(flatten)]
-    placement: PlacementArgs,
+    seat: SeatArgs,
 }
 
 /// `topo` takes this option, so people try it here.
@@ -37,7 +37,7 @@ fn refuse_topology(_: &str) -> Result<Infallible, &'static str> {
 pub(super) fn run(args: &Args, location: Location) -> Result<(), CliError> {
     let request = v1::PlanRequest {
         ranks: args.ranks,
-        options: Some(args.placement.options()?),
+        options: args.seat.request()?.options,
         caller: Some(describe_caller(&location)),
     };
     let plan = block_on(async { Client::at(location)?.plan(request).await })??;

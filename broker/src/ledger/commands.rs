@@ -47,14 +47,12 @@ pub(super) fn serve(
             return Ok(Some(Question::Released(release(cx, parts, &actor, target, force)?)));
         }
         Command::Plan { caller, spec, ranks } => {
+            let (name, priority) = (spec.options.name.clone(), spec.options.priority);
+            let time_limit = spec.options.time_limit.and_then(|limit| limit.try_into().ok());
             let (scope, ask, intent) = admission::admit_plan(&cx.node, parts.book.leases(), &caller, *spec)?;
-            return Ok(Some(Question::Plan {
-                uid: caller.uid,
-                scope,
-                ask: Box::new(ask),
-                ranks,
-                intent: intent.into(),
-            }));
+            let (uid, intent) = (caller.uid, intent.into());
+            let proposal = status::Proposal { uid, scope, ask, ranks, intent, name, time_limit, priority };
+            return Ok(Some(Question::Plan(Box::new(proposal))));
         }
         Command::Drain { gpus, reason } => {
             let gpus = select_gpus(&cx.node.inventory, &gpus).map_err(Invalid::from)?;

@@ -1,6 +1,6 @@
 //! The policy's decisions in words: where each waiter stands, and why.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fmt};
 
 use super::{
     lease::{Lease, Life},
@@ -45,7 +45,9 @@ pub(super) fn explain(
     let snapshot = scope.snapshot(depth);
     let outcome = policy::decide(&snapshot);
     let (mut words, mut forecast) = (Words::new(scope), Forecast::new(&snapshot));
-    let (mut standings, mut position) = (Vec::new(), 1);
+    let ranked: u32 = snapshot.waiting.iter().map(|waiter| 1 + waiter.unlisted).sum();
+    let unranked = scope.queue.count_within(scope.id) as u32 - ranked;
+    let (mut standings, mut position) = (Vec::new(), 1 + unranked);
     for (index, decision) in &outcome.decisions {
         let waiter @ &Waiting { id, .. } = &snapshot.waiting[*index];
         if is_wanted(id, position) {
@@ -61,7 +63,7 @@ pub(super) fn explain(
                     id: Some(id),
                     position,
                     reason,
-                    expected_start: forecast.start_of(waiter, decision.reason()),
+                    expected_start: forecast.start_of(waiter, decision.reason()).filter(|_| unranked == 0),
                 },
             ));
         }
@@ -112,19 +114,24 @@ pub(super) fn try_out(
 }
 
 /// A lease whose holder has gone is named with a process that keeps it.
-fn in_use_by(scope: &Scope<'_>, lease: &Lease) -> String {
-    let keeper = lease.holding_seats().find_map(|seat| match &seat.life {
-        Life::Descendants(processes) => {
-            processes.iter().find_map(|&process| Some((scope.observer.name(process)?, process.pid)))
+struct InUseBy<'s>(&'s Scope<'s>, &'s Lease);
+
+impl fmt::Display for InUseBy<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self(scope, lease) = self;
+        let keeper = lease.holding_seats().find_map(|seat| match &seat.life {
+            Life::Descendants(processes) => {
+                processes.iter().find_map(|&process| Some((scope.observer.name(process)?, process.pid)))
+            }
+            Life::Settling { .. } => {
+                scope.health.left_by(scope.now, seat).map(|occupant| (occupant.name.clone(), occupant.pid))
+            }
+            _ => None,
+        });
+        match keeper {
+            Some((name, pid)) => write!(f, "{lease} kept by {} (pid {pid})", text::plain(&name)),
+            None => lease.fmt(f),
         }
-        Life::Settling { .. } => {
-            scope.health.left_by(scope.now, seat).map(|occupant| (occupant.name.clone(), occupant.pid))
-        }
-        _ => None,
-    });
-    match keeper {
-        Some((name, pid)) => format!("{lease} kept by {} (pid {pid})", text::plain(&name)),
-        None => lease.to_string(),
     }
 }
 
@@ -175,7 +182,7 @@ impl<'s> Words<'s> {
                     let in_the_way = leases
                         .within(id)
                         .filter(|lease| lease.holdings().any(|held| gpus.contains(held.device.gpu)))
-                        .map(|lease| in_use_by(self.scope, lease));
+                        .map(|lease| InUseBy(self.scope, lease));
                     let holders =
                         self.holders.entry(gpus).or_insert_with(|| text::abridge(in_the_way, NAMED));
                     return format!("needs {needs}, with {spare} free{scattered}; in use by {holders}");

@@ -12,7 +12,7 @@ use super::{
     observer::{Blind, Observer},
     pending::Pending,
     posts::Locks,
-    queue::{Depth, Place, Queue},
+    queue::{Place, Queue},
     reading::Drivers,
     replacing::Replacing,
     scope::{Scope, Start},
@@ -174,7 +174,7 @@ impl Parts {
     /// Ranks the node's waiters against those of other brokers.
     pub(super) fn give_turns(&mut self, cx: &Context, scope: ScopeId) {
         if self.shares(scope) {
-            let (reserved, waiters) = (self.reserved(), self.queue.show(None, Depth::Starts(Share::NONE)));
+            let (reserved, waiters) = (self.reserved(), self.queue.fronts(None));
             if self.health.give_turns(cx, &self.book, reserved, waiters) {
                 self.queue.note_change(cx.now, None);
             }

@@ -1,15 +1,12 @@
 //! Calls whose answer has to wait: for the drivers, for a search, or for the store.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::collections::BTreeSet;
 
-use super::{
-    context::Context, effect::Reply, health::Freshness, lease::Life, parts::Parts, refusal::Refusal, status,
-};
+use super::{context::Context, effect::Reply, lease::Life, parts::Parts, refusal::Refusal, status};
 use crate::{
-    environment::Intent,
-    ids::{CallId, LeaseId, Moment, ScopeId, Uid},
+    ids::{CallId, LeaseId, Moment},
     inventory::GpuIndex,
-    placement::Ask,
+    placement::GpuSet,
 };
 
 #[derive(Default)]
@@ -17,13 +14,7 @@ pub(super) struct Questions(Vec<(CallId, Moment, Question)>);
 
 pub(super) enum Question {
     Status,
-    Plan {
-        uid: Uid,
-        scope: ScopeId,
-        ask: Box<Ask>,
-        ranks: usize,
-        intent: Arc<Intent>,
-    },
+    Plan(Box<status::Proposal>),
     /// Which processes still run in the lease.
     Released(Option<LeaseId>),
     Drained(BTreeSet<GpuIndex>),
@@ -37,13 +28,13 @@ impl Questions {
     /// To be called when all changes have been stored, or have failed to be.
     pub(super) fn answer(&mut self, cx: &mut Context, parts: &mut Parts, store_failure: Option<&String>) {
         for (call, since, question) in std::mem::take(&mut self.0) {
-            let mut drivers_have_answered = || parts.health.refresh(cx, since) == Freshness::Complete;
+            let mut drivers_have_answered = || parts.health.readings.refresh(cx, since, GpuSet::ALL);
             let reply = match question {
                 Question::Status if drivers_have_answered() => {
                     Reply::Status(Box::new(status::status(cx, parts)))
                 }
-                Question::Plan { uid, scope, ask, ranks, intent } if drivers_have_answered() => {
-                    let plan = status::plan(cx, parts, (uid, scope), &vec![&*ask; ranks], &intent);
+                Question::Plan(proposal) if drivers_have_answered() => {
+                    let plan = status::plan(cx, parts, &proposal);
                     plan.map_or_else(Reply::from, |plan| Reply::Planned(Box::new(plan)))
                 }
                 Question::Released(id) => {
@@ -60,7 +51,7 @@ impl Questions {
                 }
                 Question::Drained(gpus) => store_failure
                     .map_or(Reply::Drained(gpus), |cause| Refusal::DrainNotStored(cause.clone()).into()),
-                Question::Status | Question::Plan { .. } => {
+                Question::Status | Question::Plan(_) => {
                     self.0.push((call, since, question));
                     continue;
                 }

@@ -6,17 +6,16 @@ use super::{
     callers,
     context::Context,
     effect::Event,
-    grant,
-    health::Freshness,
-    leaving, notices,
+    grant, leaving, notices,
     parts::Parts,
     queue::{Lane, Waiter},
     refusal::Refusal,
     reservation, returning, spanning,
 };
 use crate::{
-    ids::{LeaseId, ScopeId},
-    placement::{self, GpuSet, Holding},
+    ids::{LeaseId, Moment, ScopeId},
+    inventory::GpuIndex,
+    placement::{self, GpuSet, Holding, Share},
 };
 
 #[derive(Default)]
@@ -34,41 +33,54 @@ impl Scheduler {
         loop {
             parts.note_ends(cx);
             let Some((scope, since)) = parts.queue.pop_changed() else { break };
-            match parts.health.refresh(cx, since) {
-                Freshness::Awaited => {}
-                Freshness::Partial(slow) => {
-                    _ = self.start_what_fits(cx, parts, scope, slow.into_iter().collect())
-                }
-                Freshness::Complete => {
-                    self.start_reserved(cx, parts, scope);
-                    if self.start_what_fits(cx, parts, scope, GpuSet::default()) {
-                        let passed_over =
-                            parts.queue.pop_passed_over(cx.now, scope, || parts.book.is_handing_over());
-                        notices::notify(cx, parts, scope, &passed_over);
-                        continue;
-                    }
-                }
+            let has_started_all =
+                self.start_reserved(cx, parts, scope, since) & self.start_what_fits(cx, parts, scope, since);
+            // Nobody is passed over for what a driver showed long ago.
+            let has_waiters = parts.queue.within(scope).next().is_some();
+            let withheld = parts.health.held_up_by_readings(cx.now, since);
+            if has_started_all && (!has_waiters || parts.health.readings.refresh(cx, since, withheld)) {
+                let passed_over = parts.queue.pop_passed_over(cx.now, scope, || parts.book.is_handing_over());
+                notices::notify(cx, parts, scope, &passed_over);
+            } else {
+                unfinished.push((scope, since));
             }
-            unfinished.push((scope, since));
         }
         unfinished.into_iter().for_each(|(scope, since)| parts.queue.note_change(since, scope));
     }
 
-    /// Each fits unless one of its GPUs has failed since, and then it waits like any other.
-    fn start_reserved(&mut self, cx: &mut Context, parts: &mut Parts, scope: ScopeId) {
-        while let Some(id) = parts.spanning.pop_ready(scope) {
-            let fit = |waiter| parts.scope(cx, scope)?.fit(waiter);
-            parts
-                .queue
-                .get(id)
-                .and_then(fit)
-                .into_iter()
-                .for_each(|holdings| self.grant(cx, parts, id, holdings));
+    /// Each fits unless one of its GPUs has failed since, and then it waits like any other. False if the
+    /// drivers must answer first.
+    fn start_reserved(&mut self, cx: &mut Context, parts: &mut Parts, scope: ScopeId, since: Moment) -> bool {
+        let reserved = parts.spanning.reserved(scope).map(|(_, holding)| holding.device.gpu).collect();
+        if !check(cx, parts, since, reserved) {
+            return false;
         }
+        while let Some(id) = parts.spanning.pop_ready(scope) {
+            let fit =
+                |waiter| parts.scope(cx, scope)?.fit(waiter, parts.health.readings.unread(cx.now, since));
+            if let Some(holdings) = parts.queue.get(id).and_then(fit) {
+                self.grant(cx, parts, id, holdings);
+            }
+        }
+        true
     }
 
-    /// False if GPUs must first be locked against other brokers.
-    fn start_what_fits(&mut self, cx: &mut Context, parts: &mut Parts, scope: ScopeId, slow: GpuSet) -> bool {
+    /// False if the drivers must answer first, or GPUs must first be locked against other brokers.
+    fn start_what_fits(
+        &mut self,
+        cx: &mut Context,
+        parts: &mut Parts,
+        scope: ScopeId,
+        since: Moment,
+    ) -> bool {
+        let slow = parts.health.readings.slow(cx.now, since);
+        // Where a waiter may go depends on whether it is still on the GPUs that it gave back.
+        let waiters = parts.queue.within(scope).take_while(|_| !parts.health.contexts.is_empty());
+        let workers = waiters.filter_map(|id| returning::worker(parts.queue.get(id)?));
+        let given_back: GpuSet = workers.flat_map(|worker| parts.health.contexts.gpus_of(worker)).collect();
+        if !given_back.is_empty() && !parts.health.readings.refresh(cx, since, given_back.without(slow)) {
+            return false;
+        }
         let narrowed = parts.scope(cx, scope).map(|scope| returning::narrowed(&scope, &parts.book));
         for (id, demand) in narrowed.into_iter().flatten() {
             parts.queue.set_demand(cx.now, id, demand);
@@ -89,7 +101,8 @@ impl Scheduler {
             callers::note_stops(cx, &mut parts.queue, true);
             return true;
         }
-        if !parts.lock(scope, &starts) {
+        let chosen = starts.iter().flat_map(|(_, ranks)| ranks).flatten().map(|holding| holding.device.gpu);
+        if !check(cx, parts, since, chosen.collect()) || !parts.lock(scope, &starts) {
             return false;
         }
         for (id, holdings) in starts {
@@ -101,7 +114,7 @@ impl Scheduler {
             }
         }
         if has_more {
-            return self.start_what_fits(cx, parts, scope, slow);
+            return self.start_what_fits(cx, parts, scope, since);
         }
         parts.queue.look_again(scope, look_again);
         parts.give_turns(cx, scope);
@@ -124,6 +137,23 @@ impl Scheduler {
     pub(super) fn stored(&mut self, cx: &mut Context, parts: &mut Parts, failure: Option<&String>) {
         self.unconfirmed.drain(..).for_each(|waiter| confirm(cx, parts, waiter, failure));
     }
+}
+
+/// Whether the drivers have just been asked about these GPUs. The loss of an earlier GPU would renumber them,
+/// so those count too, unless a job is on them: its end, or its Xid, tells of the loss.
+fn check(cx: &mut Context, parts: &mut Parts, since: Moment, gpus: GpuSet) -> bool {
+    let Some(last) = gpus.iter().last() else { return true };
+    let is_unused = |&gpu: &GpuIndex| {
+        parts
+            .book
+            .leases()
+            .resources(None)
+            .is_some_and(|all| all.taken.mean(&cx.node, gpu.into()) == Share::NONE)
+            && !parts.health.sharing.theirs().held.contains_key(&gpu)
+    };
+    let earlier: GpuSet = (0..last.0).map(GpuIndex).filter(is_unused).collect();
+    let slow = parts.health.readings.slow(cx.now, since);
+    parts.health.readings.refresh(cx, since, gpus | earlier.without(slow))
 }
 
 fn confirm(cx: &mut Context, parts: &mut Parts, waiter: Waiter, failure: Option<&String>) {

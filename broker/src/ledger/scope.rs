@@ -68,9 +68,11 @@ impl Scope<'_> {
         (outcome.decisions.into_iter().filter_map(start).collect(), outcome.look_again)
     }
 
-    /// Where a waiter fits if it goes ahead of all others, without a new lock against other brokers.
-    pub(super) fn fit(&self, waiter: &Waiter) -> Option<Vec<Vec<Holding>>> {
+    /// Where a waiter fits if it goes ahead of all others, without a new lock against other brokers or a
+    /// reading of an `unread` GPU.
+    pub(super) fn fit(&self, waiter: &Waiter, unread: GpuSet) -> Option<Vec<Vec<Holding>>> {
         let mut free = self.free();
+        free.remove(self.node, unread);
         if self.id.is_none() && self.health.drivers().has_locks {
             let locked = &self.health.sharing.posted().held;
             free.remove(self.node, free.gpus().iter().filter(|gpu| !locked.contains_key(gpu)).collect());

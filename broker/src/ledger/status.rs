@@ -1,6 +1,6 @@
 //! The answers that read across all parts, and change nothing.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use super::{
     context::Context,
@@ -19,6 +19,18 @@ use crate::{
 };
 
 const LISTED_WAITERS: usize = 1000;
+
+/// A launch that `plan` is asked about.
+pub(super) struct Proposal {
+    pub uid: Uid,
+    pub scope: ScopeId,
+    pub ask: Ask,
+    pub ranks: usize,
+    pub intent: Arc<Intent>,
+    pub name: String,
+    pub time_limit: Option<Duration>,
+    pub priority: i32,
+}
 
 pub(super) fn listing(cx: &Context, parts: &Parts) -> Listing {
     let mut leases = Vec::from_iter(parts.book.leases().all().cloned());
@@ -74,18 +86,15 @@ pub(super) fn status(cx: &Context, parts: &Parts) -> Status {
     }
 }
 
-pub(super) fn plan(
-    cx: &Context,
-    parts: &Parts,
-    (uid, id): (Uid, ScopeId),
-    asks: &[&Ask],
-    intent: &Arc<Intent>,
-) -> Result<Plan, Refusal> {
+pub(super) fn plan(cx: &Context, parts: &Parts, proposal: &Proposal) -> Result<Plan, Refusal> {
+    let &Proposal { uid, scope: id, ref intent, ref name, time_limit, priority, .. } = proposal;
+    let asks = &vec![&proposal.ask; proposal.ranks];
     let node = &cx.node;
     let (scope, empty) =
         parts.scope(cx, id).zip(parts.book.leases().empty_resources(node, id)).ok_or(Refusal::ParentEnded)?;
     let demand = scope.demand(asks)?;
-    let standing = (Profile::new(uid, None, "", demand.size()), Priority::default());
+    let standing =
+        (Profile::new(uid, time_limit, name, demand.size()), Priority { across_users: 0, own: priority });
     let (resources, holdings, would_wait) = match try_out(&scope, &demand, standing, &[]) {
         Ok(holdings) => (&*scope.resources, holdings, None),
         Err(reason) => {

@@ -11,6 +11,8 @@ use crate::inventory::{GpuIndex, MAX_GPUS};
 pub struct GpuSet([u64; MAX_GPUS / 64]);
 
 impl GpuSet {
+    pub const ALL: Self = Self([u64::MAX; MAX_GPUS / 64]);
+
     pub fn set(&mut self, gpu: GpuIndex, is_member: bool) {
         let (word, bit) = (&mut self.0[usize::from(gpu.0 / 64)], gpu.0 % 64);
         *word = *word & !(1 << bit) | u64::from(is_member) << bit;
@@ -22,6 +24,10 @@ impl GpuSet {
 
     pub fn is_empty(self) -> bool {
         self == Self::default()
+    }
+
+    pub fn without(self, other: Self) -> Self {
+        Self(std::array::from_fn(|index| self.0[index] & !other.0[index]))
     }
 
     pub fn overlaps(self, other: Self) -> bool {

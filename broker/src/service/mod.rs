@@ -215,8 +215,10 @@ impl Broker for Service {
 
     async fn get_status(&self, request: Request<v1::GetStatusRequest>) -> Answer<v1::Status> {
         let viewer = open(request)?.0.uid;
-        let status = ask!(self, Command::Status, Reply::Status(status) => view::status::status(&status))?
-            .seen_by(viewer);
+        let status = ask!(self, Command::Status, Reply::Status(status) => status)?;
+        // It reads a name for each holder, which grants must not wait for.
+        let status = processes::on_a_thread(move || view::status::status(&status).seen_by(viewer)).await;
+        let status = status.ok_or(Rejection::Exiting)?;
         let allocation = self.settings.allocation_dir.as_ref().map(|dir| dir.to_string_lossy().into_owned());
         Ok(v1::Status { simulated: self.simulated(), allocation: allocation.unwrap_or_default(), ..status }
             .into())

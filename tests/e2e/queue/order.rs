@@ -39,6 +39,8 @@ fn gpus_that_are_kept_for_a_waiter_are_shown_so_and_lent_to_jobs_that_end_in_tim
     assert_eq!(expected.duration_since(granted).unwrap().as_secs_f64().round(), 7200.0);
     wide.says("estimated start in about ");
 
+    let would_wait = |time| host.run(&format!("gpubroker plan --time {time}")).ok().contains("would wait");
+    assert_eq!([would_wait("3h"), would_wait("1h")], [true, false]);
     host.run("gpubroker run --time 3h --timeout 0 true").fails(124, &["kept for a request ahead", "wide"]);
     host.run("gpubroker run --gpus 3 --time 1h --timeout 0 true").ok();
 }

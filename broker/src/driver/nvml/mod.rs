@@ -60,7 +60,7 @@ impl NvmlGpu {
     fn has_changed(&self) -> bool {
         self.device.compute_mode().is_ok_and(|mode| mode != self.compute_mode)
             || self.card.mig_is_on().is_ok_and(|is_on| is_on == (self.device == self.card))
-            || self.device.uuid().is_ok_and(|uuid| Some(uuid) != self.uuid)
+            || self.device != self.card && self.device.uuid().is_ok_and(|uuid| Some(uuid) != self.uuid)
     }
 
     fn sample(&self) -> Result<Sample, Error> {

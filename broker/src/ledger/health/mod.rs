@@ -17,7 +17,6 @@ use contexts::Contexts;
 pub(super) use contexts::Intruded;
 use locks::Sharing;
 use outsiders::{Classifier, Outsiders, is_left_by, seats_of};
-pub(super) use readings::Freshness;
 use readings::{PATIENCE, Readings};
 use turns::Turns;
 
@@ -33,8 +32,7 @@ use super::{
 use crate::{
     ids::{Mark, Moment, Process, ScopeId},
     inventory::GpuIndex,
-    placement::{Drawbacks, GpuSet, Holding, Resources, Share, Supply},
-    policy::Waiting,
+    placement::{Demand, Drawbacks, GpuSet, Holding, Resources, Share, Supply},
 };
 
 /// How often GPUs are looked at while there are leases, and while a waiter may need a withheld one.
@@ -55,7 +53,7 @@ pub(super) struct Health {
     drivers: Arc<Drivers>,
     ignored_names: Vec<String>,
     drains: Drains,
-    readings: Readings,
+    pub readings: Readings,
     /// These two are what the last review made of the readings.
     unresponsive: BTreeMap<GpuIndex, Silence>,
     outsiders: BTreeMap<GpuIndex, Outsiders>,
@@ -155,7 +153,7 @@ impl Health {
         cx: &Context,
         book: &Book,
         reserved: GpuSet,
-        waiters: Vec<Waiting<'_>>,
+        waiters: Vec<(Moment, &Demand)>,
     ) -> bool {
         let mut in_service = Supply::new(&cx.node, Resources::of_node(&cx.node).capacity);
         let is_out = |(_, outage): &(GpuIndex, Outage)| !matches!(outage, Outage::Locked(_) | Outage::Kept);
@@ -168,8 +166,11 @@ impl Health {
         self.sharing.set_turns(given_at, turns)
     }
 
-    pub(super) fn refresh(&mut self, cx: &mut Context, since: Moment) -> Freshness {
-        self.readings.refresh(cx, since)
+    /// The GPUs that a new reading may open to a waiter.
+    pub(super) fn held_up_by_readings(&self, now: Moment, since: Moment) -> GpuSet {
+        let used = self.outsiders.iter().filter(|(_, found)| **found != Outsiders::default());
+        let withheld = used.map(|(gpu, _)| gpu).chain(self.unresponsive.keys()).copied();
+        self.readings.slow(now, since) | withheld.filter(|&gpu| self.sharing.locked(gpu).is_none()).collect()
     }
 
     /// Has the next grant wait for a new reading of the GPU.

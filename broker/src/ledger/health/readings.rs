@@ -14,14 +14,15 @@ use crate::{
         effect::Effect,
         reading::{Reading, Sensor, Usage},
     },
+    placement::GpuSet,
 };
 
 /// After this, a driver that has not answered counts as hung.
 pub(super) const PATIENCE: Duration = Duration::from_secs(1);
-/// After this, only grants of that very GPU wait for its answer.
+/// After this, a grant takes another GPU if it can.
 const GRACE: Duration = Duration::from_millis(200);
 
-pub(super) struct Readings {
+pub(in crate::ledger) struct Readings {
     sensors: BTreeMap<Sensor, State>,
     deadlines: Deadlines<Due>,
 }
@@ -44,16 +45,6 @@ enum Due {
     Recheck,
 }
 
-/// How far the drivers have answered.
-#[derive(PartialEq, Eq)]
-pub enum Freshness {
-    Awaited,
-    /// All but these, which are slow.
-    Partial(BTreeSet<GpuIndex>),
-    /// All that are not hung.
-    Complete,
-}
-
 impl Readings {
     pub(super) fn new(sensors: &BTreeSet<Sensor>) -> Self {
         let sensors = sensors.iter().map(|&sensor| (sensor, State::default())).collect();
@@ -74,25 +65,39 @@ impl Readings {
         state.last = Some(reading);
     }
 
-    /// Whether the drivers have answered since about `since`. Asks those that have not.
-    pub(super) fn refresh(&mut self, cx: &mut Context, since: Moment) -> Freshness {
-        let is_stale = |(sensor, state): &(&Sensor, &State)| {
+    /// Whether the NICs and these GPUs have been read since about `since`. Asks about those that have not.
+    pub fn refresh(&mut self, cx: &mut Context, since: Moment, gpus: GpuSet) -> bool {
+        let is_wanted = |sensor: &Sensor| sensor.gpu().is_none_or(|gpu| gpus.contains(gpu));
+        let stale = Vec::from_iter(self.stale(cx.now, since).map(|(sensor, _)| sensor).filter(is_wanted));
+        for &sensor in &stale {
+            let slow_at = self.ask(cx, sensor).map(|asked| asked + GRACE).filter(|&at| cx.now < at);
+            slow_at.into_iter().for_each(|at| self.look_again_at(at));
+        }
+        stale.is_empty()
+    }
+
+    /// The GPUs that have not been read since about `since`.
+    pub fn unread(&self, now: Moment, since: Moment) -> GpuSet {
+        self.stale(now, since).filter_map(|(sensor, _)| sensor.gpu()).collect()
+    }
+
+    /// Those of them whose answer is late.
+    pub fn slow(&self, now: Moment, since: Moment) -> GpuSet {
+        let late =
+            self.stale(now, since).filter(|(_, state)| state.asked.is_some_and(|at| now >= at + GRACE));
+        late.filter_map(|(sensor, _)| sensor.gpu()).collect()
+    }
+
+    /// Nobody waits for a hung driver.
+    fn stale(&self, now: Moment, since: Moment) -> impl Iterator<Item = (Sensor, &State)> {
+        self.sensors.iter().map(|(&sensor, state)| (sensor, state)).filter(move |(sensor, state)| {
             // A burst of grants shares one answer.
-            let keeps_for = Duration::from_millis(if **sensor == Sensor::Nics { 2000 } else { 100 });
+            let keeps_for = Duration::from_millis(if *sensor == Sensor::Nics { 2000 } else { 100 });
             let is_old = |(asked, answered): (Moment, Moment)| {
                 answered + keeps_for < since || asked < state.outdated_at
             };
-            !state.is_hung(cx.now) && state.answered.is_none_or(is_old)
-        };
-        let stale: Vec<Sensor> = self.sensors.iter().filter(is_stale).map(|(sensor, _)| *sensor).collect();
-        match stale.iter().filter_map(|&sensor| self.ask(cx, sensor)).max() {
-            None => Freshness::Complete,
-            Some(asked) if cx.now < asked + GRACE => {
-                self.look_again_at(asked + GRACE);
-                Freshness::Awaited
-            }
-            Some(_) => Freshness::Partial(stale.into_iter().filter_map(Sensor::gpu).collect()),
-        }
+            !state.is_hung(now) && state.answered.is_none_or(is_old)
+        })
     }
 
     pub(super) fn outdate(&mut self, now: Moment, gpu: GpuIndex) {

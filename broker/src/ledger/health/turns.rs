@@ -3,7 +3,7 @@
 //! A waiter wants the GPUs that it may use once it would fit if the recent leases were gone. Each GPU is
 //! for the oldest want. All brokers agree on that, so none starves and no two deadlock.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
 
 use crate::{
     ids::Moment,
@@ -13,8 +13,7 @@ use crate::{
         context::Context,
         posts::{Locks, Stamp},
     },
-    placement::{Drawbacks, GpuSet, Supply},
-    policy::Waiting,
+    placement::{Demand, Drawbacks, GpuSet, Supply},
 };
 
 const ALWAYS_RECENT: Duration = Duration::from_secs(60);
@@ -34,29 +33,39 @@ pub(super) struct Turns {
 }
 
 impl Turns {
-    /// `in_service` is what would be free if every lease of every broker ended.
+    /// `in_service` is what would be free if every lease of every broker ended. `waiters` are the lines' fronts,
+    /// with their arrivals.
     pub(super) fn new(
         cx: &Context,
         (leases, reserved): (&Leases, GpuSet),
         (in_service, drawbacks): (&Supply, &Drawbacks),
         theirs: &Locks,
-        mut waiters: Vec<Waiting<'_>>,
+        mut waiters: Vec<(Moment, &Demand)>,
     ) -> Self {
         let leased = leases.within(None).flat_map(|lease| lease.holdings()).map(|held| held.device.gpu);
         let (node, mut turns) = (&*cx.node, Self { leased: leased.collect(), reserved, ..Self::default() });
         let Some(resources) = leases.resources(None) else { return turns };
-        waiters.sort_by_key(|waiter| waiter.since);
-        for waiter in waiters.into_iter().filter(|waiter| !waiter.is_held).take(LINES_WITH_TURNS) {
-            let (since, recent) = (Stamp::of(waiter.since), recent_after(cx.now, waiter.since));
-            let mut free = in_service.clone();
-            let lasting = leases.within(None).filter(|lease| Stamp::of(lease.granted_at) <= recent);
-            lasting.flat_map(|lease| lease.holdings()).for_each(|held| free.subtract(node, held));
+        if waiters.len() > LINES_WITH_TURNS {
+            waiters.select_nth_unstable_by_key(LINES_WITH_TURNS, |(arrival, _)| *arrival);
+            waiters.truncate(LINES_WITH_TURNS);
+        }
+        waiters.sort_by_key(|(arrival, _)| *arrival);
+        let mut recent_leases = Vec::from_iter(leases.within(None).take_while(|_| !waiters.is_empty()));
+        recent_leases.sort_unstable_by_key(|lease| Reverse(lease.granted_at));
+        let mut beside_lasting = in_service.clone();
+        for (arrival, demand) in waiters {
+            let (since, recent) = (Stamp::of(arrival), recent_after(cx.now, arrival));
+            // What is lasting to one waiter is so to all later ones.
+            while let Some(lease) = recent_leases.pop_if(|lease| Stamp::of(lease.granted_at) <= recent) {
+                lease.holdings().for_each(|held| beside_lasting.subtract(node, held));
+            }
+            let mut free = beside_lasting.clone();
             let mut fits_without = |gpus| {
                 free.remove(node, gpus);
-                drawbacks.choose(node, resources, &free, waiter.demand).is_some()
+                drawbacks.choose(node, resources, &free, demand).is_some()
             };
             let note = |posts: &mut BTreeMap<_, _>, gpus: GpuSet| {
-                (gpus & waiter.demand.gpus()).iter().for_each(|gpu| _ = posts.entry(gpu).or_insert(since));
+                (gpus & demand.gpus()).iter().for_each(|gpu| _ = posts.entry(gpu).or_insert(since));
             };
 
             let lasting = gpus_where(&theirs.held, |_, hold| hold.since <= recent);
@@ -68,10 +77,10 @@ impl Turns {
             let others =
                 gpus_where(&theirs.held, |_, _| true) | gpus_where(&theirs.wanted, |_, want| *want < since);
             if !(others | turns.blocked).is_empty() && !fits_without(others | turns.blocked) {
-                let unwanted = waiter.demand.gpus().iter().filter(|gpu| !turns.wanted.contains_key(gpu));
+                let unwanted = demand.gpus().iter().filter(|gpu| !turns.wanted.contains_key(gpu));
                 turns.blocked = turns.blocked | unwanted.collect();
             }
-            note(&mut turns.wanted, waiter.demand.gpus());
+            note(&mut turns.wanted, demand.gpus());
         }
         turns
     }

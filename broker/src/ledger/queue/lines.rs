@@ -18,6 +18,8 @@ use crate::{
 /// For a few waiters' standings, about this many of the lines' fronts are ranked. The rest count as
 /// right behind those.
 const RANKED: usize = 256;
+/// Of more lines than this, the later ones are not ranked for that, and count as ahead.
+const LINES_RANKED: usize = 500;
 /// For more waiters than this, it is quicker to rank all.
 const SOUGHT: usize = 16;
 
@@ -98,6 +100,18 @@ impl Lines {
         self.entries.values().map(|entry| entry.id)
     }
 
+    pub(super) fn fronts(&self) -> Vec<(Moment, &Demand)> {
+        let (mut fronts, mut entries) =
+            (Vec::with_capacity(self.ids.len()), self.entries.range(..).peekable());
+        while let Some((&(line, _), first)) = entries.next() {
+            fronts.extend((!first.is_held()).then_some((first.since, &*first.demand)));
+            if entries.peek().is_some_and(|((other, _), _)| *other == line) {
+                entries = self.entries.range((line, Ticket(u64::MAX))..).peekable();
+            }
+        }
+        fronts
+    }
+
     pub(super) fn show(&self, depth: Depth<'_>) -> Vec<Waiting<'_>> {
         let (depth, sought): (_, BTreeSet<_>) = match depth {
             Depth::Standings(sought) if sought.len() <= SOUGHT => (
@@ -110,9 +124,16 @@ impl Lines {
             Depth::Standings(_) => (Depth::All, BTreeSet::new()),
             _ => (depth, BTreeSet::new()),
         };
-        let mut shown: Vec<Waiting<'_>> = Vec::with_capacity(self.ids.len());
+        let ranked = if sought.is_empty() { self.ids.len() } else { self.ids.len().min(LINES_RANKED) };
+        let mut shown: Vec<Waiting<'_>> = Vec::with_capacity(ranked + sought.len());
         let mut entries = self.entries.range(..).peekable();
-        while let Some((&(line, ticket), first)) = entries.next() {
+        for number in 0.. {
+            let Some(&(&(line, _), _)) = entries.peek() else { break };
+            if number >= ranked {
+                let Some(&(line, _)) = sought.range((line, Ticket(0))..).next() else { break };
+                entries = self.entries.range((line, Ticket(0))..).peekable();
+            }
+            let Some((&(line, ticket), first)) = entries.next() else { break };
             shown.push(first.show(ticket, false));
             let is_in_line = |((other, _), _): &(&(LineId, Ticket), &Entry)| *other == line;
             if !entries.peek().is_some_and(is_in_line) {
@@ -148,8 +169,12 @@ impl Lines {
 }
 
 impl Entry {
+    fn is_held(&self) -> bool {
+        matches!(self.lane, Lane::Held | Lane::Stopped)
+    }
+
     fn show(&self, ticket: Ticket, follows: bool) -> Waiting<'_> {
-        let &Self { id, since, profile, priority, ref demand, earlier_use, lane } = self;
+        let &Self { id, since, profile, priority, ref demand, earlier_use, .. } = self;
         Waiting {
             id,
             ticket,
@@ -158,7 +183,7 @@ impl Entry {
             priority,
             demand,
             earlier_use,
-            is_held: matches!(lane, Lane::Held | Lane::Stopped),
+            is_held: self.is_held(),
             follows,
             unlisted: 0,
         }

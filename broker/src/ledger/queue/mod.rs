@@ -336,6 +336,15 @@ impl Queue {
         self.scopes.get(&scope).map(|scope| scope.lines.show(depth)).unwrap_or_default()
     }
 
+    /// The first of each line that is not passed over, with its arrival.
+    pub(super) fn fronts(&self, scope: ScopeId) -> Vec<(Moment, &Demand)> {
+        self.scopes.get(&scope).map(|scope| scope.lines.fronts()).unwrap_or_default()
+    }
+
+    pub(super) fn count_within(&self, scope: ScopeId) -> usize {
+        self.scopes.get(&scope).map_or(0, |scope| scope.lines.ids().len())
+    }
+
     pub(super) fn place(&self, ticket: Ticket, has_turn: impl Fn(LeaseId) -> bool) -> Option<Place> {
         let Some(waiter) = self.by_ticket.get(&ticket).and_then(|&id| self.get(id)) else {
             return self.absent.places().get(&ticket).cloned();

@@ -1,5 +1,6 @@
 //! The ledger checked against the drivers, through the fake NVML and a generated KFD tree.
 
+mod calls;
 mod changes;
 mod compute_mode;
 mod faults;
