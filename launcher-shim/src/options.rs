@@ -175,9 +175,17 @@ pub fn parse_from<T: Parser>(words: impl IntoIterator<Item = OsString>) -> Resul
         let is_empty =
             |arg: &clap::Arg| arg.get_env().and_then(env::var_os).is_some_and(|value| value.is_empty());
         let command = command.mut_args(|arg| if is_empty(&arg) { arg.env(None) } else { arg });
-        command.args_override_self(true).mut_subcommands(ignore_empty_variables)
+        command.mut_subcommands(ignore_empty_variables)
     }
-    T::from_arg_matches_mut(&mut ignore_empty_variables(T::command()).try_get_matches_from(words)?)
+    let mut command = T::command().args_override_self(true);
+    if env::vars_os()
+        .any(|(name, value)| value.is_empty() && name.as_encoded_bytes().starts_with(b"GPUBROKER_"))
+    {
+        // Until it is built, a subcommand has no options to change.
+        command.build();
+        command = ignore_empty_variables(command);
+    }
+    T::from_arg_matches_mut(&mut command.try_get_matches_from(words)?)
 }
 
 impl PlacementArgs {
