@@ -1,7 +1,7 @@
 //! Why the command did not run, and the exit codes that say so, as in `timeout(1)`.
 
 use std::{
-    ffi::OsString,
+    ffi::{OsStr, OsString},
     fmt::Display,
     io::{self, Write},
     thread,
@@ -29,7 +29,7 @@ pub enum Failure {
         "--pmix has nowhere to put its library ({0}); set TMPDIR to a directory that programs can run from"
     )]
     CannotPreload(String),
-    #[error("{0:?}: command not found; check the name and PATH")]
+    #[error("{:?}: command not found; {}", .0, remedy_for_missing(.0))]
     NotFound(OsString),
     #[error("cannot run {command:?}: {cause}; check that it is an executable file")]
     CannotRun { command: OsString, cause: io::Error },
@@ -51,6 +51,15 @@ pub enum Failure {
     ServerRuns { program: &'static str, remedy: &'static str },
     #[error("cannot start: {0}; check the limit on open files")]
     NoRuntime(io::Error),
+}
+
+/// No shell reads the command, though it is often written as if one did.
+fn remedy_for_missing(command: &OsStr) -> &'static str {
+    match command.to_string_lossy() {
+        text if text.contains(' ') => "leave out the quotes around it, or put `sh -c` before it",
+        text if text.contains('=') => "to set a variable for the command, put `env` before it",
+        _ => "check the name and PATH",
+    }
 }
 
 impl Failure {

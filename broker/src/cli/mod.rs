@@ -14,6 +14,7 @@ mod manuals;
 mod metrics;
 mod plan;
 mod queue_mode;
+mod ranks_flag;
 mod reference;
 mod replay;
 mod report;
@@ -41,12 +42,17 @@ use gpubroker_launcher_shim::{
 };
 use tonic::{Response, Status};
 
-/// One ledger of GPU locks per node, so concurrent launches and jobs never collide.
+const COMMON_RULES: &str = "Many options can also be set by a variable, such as GPUBROKER_GPUS for --gpus. An option \
+    overrides its variable, and an empty variable counts as unset. Any one of --gpus, --gpu-memory and \
+    --ranks-per-gpu overrides the variables of all three.\n\n\
+    A command that fails exits with 125, or with 124 if a wait ran out or the broker does not answer.";
+
+/// Hand out a node's GPUs, so that jobs which run at the same time never get the same one
 ///
-/// Put gpubroker-shim before the program under mpirun or srun, and `gpubroker run` before any other
-/// command. A private broker starts on first use.
+/// Put gpubroker-shim before the program under mpirun or srun, and `gpubroker run` before any other command. A
+/// private broker starts on first use.
 #[derive(Parser)]
-#[command(name = "gpubroker", version)]
+#[command(name = "gpubroker", version, after_long_help = COMMON_RULES)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -57,58 +63,78 @@ struct Cli {
 #[derive(Subcommand)]
 #[command(defer = true)]
 enum Command {
-    /// Wait for GPUs, then run a standalone command on them
+    /// Wait for GPUs, then run a command on them
+    ///
+    /// It looks for CMD only on PATH, and replaces itself with CMD unless you pass --detach. It ignores
+    /// launchers' rank variables, so each worker of a task farm can call it.
     #[command(after_help = options::EXIT_CODES)]
     Run(run::Args),
     /// Print the output of a job that was started with `run --detach`
     Logs(background::LogsArgs),
-    /// Wait for background jobs, and exit with their status. Without an ID: until an allocation's brokers are ready
+    /// Wait for background jobs, and exit with their status
+    ///
+    /// Without an ID, wait until the brokers of an allocation are ready.
     #[command(after_help = wait::EXIT_CODES)]
     Wait(wait::Args),
     /// For `run --detach`: wait for the job, and note how it ended
     #[command(hide = true)]
     Supervise(background::SupervisorArgs),
-    /// Wait for GPUs on any of the job's nodes, then start an MPI job there with mpirun or srun
+    /// Wait for GPUs on any of a job's nodes, then start an MPI job there with mpirun or srun
+    ///
+    /// The time limit, the timeout, the priority and the name are the whole job's. The other options of
+    /// gpubroker-shim apply to each rank.
     #[command(after_help = options::EXIT_CODES)]
     Launch(Box<launch::Args>),
     #[command(subcommand, hide = true)]
     LaunchHelper(launch::Helper),
-    /// Show who holds each GPU, who waits and why
+    /// Show who holds each GPU, who waits, and why
     Status(status::Args),
-    /// Show the node's GPUs, NICs, CPUs and distances. Needs no broker
+    /// Show the node's GPUs, NICs and CPUs, and the distances between them
+    ///
+    /// It needs no broker.
     Topo(topo::Args),
     /// Check that jobs will work on this machine, and say what to do if not
     #[command(after_help = doctor::EXIT_CODES)]
     Doctor(doctor::Args),
     /// Show what an mpirun launch would get, and why, without taking it
     Plan(plan::Args),
-    /// Take a lease for a shell: eval "$(gpubroker acquire --gpus 2 --pid $$)"
+    /// Wait for GPUs for the calling shell, and print the commands that set its variables
+    ///
+    /// Use it as `eval "$(gpubroker acquire --gpus 2 --pid $$)"`.
     Acquire(lease::AcquireArgs),
-    /// Restart the clock of a lease that has a time to live
+    /// Extend a lease that was taken with --ttl
     Renew(lease::RenewArgs),
     /// Give up a lease
     Release(lease::ReleaseArgs),
-    /// Withdraw waiters, and end running jobs: SIGTERM, then SIGKILL after 30 s
+    /// Remove waiting jobs from the queue, and end running ones
+    ///
+    /// A running job gets SIGTERM, and SIGKILL 30 seconds later.
     Cancel(controls::CancelArgs),
-    /// Move a waiter among your own. Root and the broker's owner move it among all users'
+    /// Change a waiting job's priority
+    ///
+    /// It orders the job among your own. For root and the broker's owner, it orders the job among all users'.
     Priority(controls::PriorityArgs),
-    /// Show who held what, when, and how long they waited
+    /// List ended jobs: who held which GPUs, when, and how long they waited
     History(history::Args),
-    /// Show GPU-hours held and used, and waits, by user and by name
+    /// Show GPU-hours held and used, and waits, by user and by job name
     Report(report::Args),
     /// Print the node's state in Prometheus's text format
     Metrics,
-    /// Try a queue on a job log, with a virtual clock. Needs no broker
+    /// Run a job log through the queue on a virtual clock, and show the waits
+    ///
+    /// It needs no broker.
     Replay(replay::Args),
     /// Run the broker
+    ///
+    /// You need it only to give the broker options, since any command starts a private broker by itself.
     Serve(Box<serve::Args>),
     /// Stop handing out some GPUs. Running jobs keep them
     Drain(admin::DrainArgs),
     /// Hand drained GPUs out again
     Resume(admin::ResumeArgs),
-    /// Fail the waiters and end the broker. Running jobs keep their GPUs
+    /// End the broker. Running jobs keep their GPUs, and waiting jobs fail
     Stop(admin::StopArgs),
-    /// Write shell completions or man pages
+    /// Write shell completions, man pages or the manual's page of commands
     #[command(subcommand)]
     Generate(manuals::Command),
     /// For the shim: ask the PMIx server about the calling rank
@@ -119,7 +145,7 @@ enum Command {
 /// Returns the exit code.
 pub fn main() -> u8 {
     let signals = InheritedSignals::save();
-    let code = match options::parse(std::env::args_os()) {
+    let code = match options::parse(ranks_flag::accepting_np(std::env::args_os().collect())) {
         Ok(Cli { command, broker }) => {
             dispatch(command, broker.location(), signals).map_or_else(report, |()| 0)
         }

@@ -80,6 +80,17 @@ fn each_option_has_a_variable_and_the_flag_wins() {
 }
 
 #[test]
+#[cfg_attr(not(have_tools), ignore = "needs MPICH")]
+fn launch_takes_mpiruns_np_and_leaves_the_commands_own_alone() {
+    let host = Host::simulating("p4d");
+    for ranks in ["-np 2", "-n2", "--ranks=2", "--ranks-per-gpu 2 -np 2"] {
+        let outcome = host.run(&format!("gpubroker launch --launcher {HYDRA} {ranks} echo -np 3"));
+        assert_eq!(outcome.ok(), "-np 3\n-np 3");
+    }
+    assert_eq!(host.run("gpubroker plan -np 2").ok(), host.run("gpubroker plan -n 2").ok());
+}
+
+#[test]
 fn a_missing_command_is_127_and_one_that_cannot_run_is_126() {
     let host = Host::simulating("p4d");
     host.write("orphan", "#!/no/such/interpreter\n");
@@ -87,6 +98,8 @@ fn a_missing_command_is_127_and_one_that_cannot_run_is_126() {
     for wrapper in WRAPPERS {
         host.run(&format!("{wrapper} no-such-command"))
             .fails(127, &["\"no-such-command\": command not found"]);
+        host.run(&format!("{wrapper} 'python train.py'")).fails(127, &["leave out the quotes"]);
+        host.run(&format!("{wrapper} SEED=1 python train.py")).fails(127, &["put `env` before it"]);
         host.run(&format!("{wrapper} ./plain")).fails(126, &["cannot run \"./plain\""]);
         host.run(&format!("{wrapper} ./orphan")).fails(126, &["interpreter"]);
     }
