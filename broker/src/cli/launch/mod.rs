@@ -5,12 +5,19 @@ mod child;
 mod error;
 mod hostfile;
 mod launcher;
+mod running;
 mod shim_options;
 mod site;
 mod slurm;
 mod target;
 
-use std::{convert::Infallible, env, ffi::OsString, path::PathBuf};
+use std::{
+    convert::Infallible,
+    env,
+    ffi::OsString,
+    path::PathBuf,
+    time::{Duration, Instant},
+};
 
 pub(super) use brokers::{Helper, started_from_here};
 use error::LaunchError;
@@ -64,7 +71,11 @@ pub(super) fn run(args: Args, location: Location, signals: InheritedSignals) -> 
         shim_words.push("--bind=cores".into());
     }
 
-    let target = Target::find(&args.nodes, location, &launcher)?;
+    let (start, timeout) =
+        (Instant::now(), options.timeout.and_then(|timeout| Duration::try_from(timeout).ok()));
+    let target = Target::find(&args.nodes, location, &launcher, timeout)?;
+    let spent = Duration::from_secs(start.elapsed().as_secs());
+    options.timeout = timeout.and_then(|timeout| timeout.saturating_sub(spent).try_into().ok());
     let request = v1::ReserveRequest {
         ranks: args.ranks,
         ranks_per_node: args.ranks_per_node.unwrap_or(0),

@@ -5,12 +5,12 @@ use std::{
     env,
     ffi::OsString,
     fs,
-    os::unix::net::UnixStream,
-    path::{self, PathBuf},
+    path::{self, Path, PathBuf},
+    time::Duration,
 };
 
 use gpubroker_client::{Allocation, Client, Location, Origin, Reservation, describe_caller};
-use gpubroker_launcher_shim::{block_on, say, time_until};
+use gpubroker_launcher_shim::{say, time_until};
 use gpubroker_proto::v1;
 
 use super::{
@@ -18,6 +18,7 @@ use super::{
     error::LaunchError,
     hostfile,
     launcher::{Launcher, VISIBILITY},
+    running,
     site::{Batch, short_name},
 };
 use crate::cli::CliError;
@@ -43,13 +44,20 @@ pub(super) struct Target {
     allocation: Option<PathBuf>,
     /// Where a rank finds its node's broker.
     location: Location,
+    /// Whether that is a private broker of the allocation. It is then the one to ask, as its clients restart it.
+    is_member: bool,
     /// The launcher's name for each node, where that is known.
     names: BTreeMap<String, String>,
 }
 
 impl Target {
-    /// Starts the nodes' brokers if need be.
-    pub fn find(args: &Args, location: Location, launcher: &Launcher) -> Result<Self, CliError> {
+    /// Starts the nodes' brokers if need be, and waits for them for at most `timeout`.
+    pub fn find(
+        args: &Args,
+        location: Location,
+        launcher: &Launcher,
+        timeout: Option<Duration>,
+    ) -> Result<Self, CliError> {
         let mut batch = Batch::find();
         let hosts = match (&args.allocation, &args.hostfile, &batch) {
             (None, Some(file), _) | (None, None, Batch::Pbs { nodefile: file, .. }) => hostfile::read(file)?,
@@ -71,13 +79,16 @@ impl Target {
                 job.count_gpus();
             }
             let allocation = args.allocation.as_ref().map(|dir| path::absolute(dir).unwrap_or(dir.clone()));
-            return Ok(Self { batch, allocation, location, names: BTreeMap::new() });
+            let is_member = allocation.as_ref().is_some_and(|dir| has_private_broker_in(dir, &location));
+            return Ok(Self { batch, allocation, location, is_member, names: BTreeMap::new() });
         }
-        let started = brokers::start_once(batch, hosts, &location, launcher, args.shared_dir.clone())?;
+        let started =
+            brokers::start_once(batch, hosts, &location, launcher, args.shared_dir.clone(), timeout)?;
         Ok(Self {
             batch: started.batch,
             allocation: Some(started.dir),
             location: Location { socket: started.socket, origin: Origin::Named, ..location },
+            is_member: false,
             names: started.names,
         })
     }
@@ -97,25 +108,9 @@ impl Target {
             }
         };
         Ok(match &self.allocation {
-            Some(dir) if !self.has_private_broker_in(dir).await => {
-                Allocation::open(dir)?.reserve_reporting(job, announce).await?
-            }
+            Some(dir) if !self.is_member => Allocation::open(dir)?.reserve_reporting(job, announce).await?,
             _ => Client::at(self.location.clone())?.reserve_reporting(job, announce).await?,
         })
-    }
-
-    /// It is then the better one to ask, as its clients restart it.
-    async fn has_private_broker_in(&self, dir: &PathBuf) -> bool {
-        let is_running = UnixStream::connect(&self.location.socket).is_ok();
-        if matches!(self.location.origin, Origin::Private(_))
-            && is_running
-            && let Ok(client) = Client::at(self.location.clone())
-            && let Ok(status) = client.status().await
-        {
-            return fs::canonicalize(status.allocation)
-                .is_ok_and(|its| Some(its) == fs::canonicalize(dir).ok());
-        }
-        false
     }
 
     /// The options that lead a rank to its node's broker.
@@ -147,11 +142,15 @@ impl Target {
     }
 }
 
+fn has_private_broker_in(dir: &Path, location: &Location) -> bool {
+    let its_dir = || fs::canonicalize(running::status(location)?.allocation).ok();
+    matches!(location.origin, Origin::Private(_))
+        && its_dir().is_some_and(|its| Some(its) == fs::canonicalize(dir).ok())
+}
+
 /// The broker is asked, since a batch job inherits the variables of a lease that it was submitted from.
 fn runs_in_a_lease(location: &Location) -> bool {
     let variable = |name| env::var(name).ok().filter(|value| !value.is_empty());
     let Some(id) = variable("GPUBROKER_LEASE_GPUS").and(variable("GPUBROKER_LEASE")) else { return false };
-    let status = || block_on(async { Client::at(location.clone())?.status().await }).ok()?.ok();
-    UnixStream::connect(&location.socket).is_ok()
-        && status().is_some_and(|status| status.leases.iter().any(|lease| lease.id == id))
+    running::status(location).is_some_and(|status| status.leases.iter().any(|lease| lease.id == id))
 }

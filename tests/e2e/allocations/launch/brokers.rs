@@ -134,3 +134,23 @@ fn a_second_set_of_brokers_keeps_the_drains_of_the_first() {
                  gpubroker launch --hostfile one -n 4 true";
     cluster.script("job", lines).finish().fails(125, &["4", "3"]);
 }
+
+#[test]
+#[cfg_attr(not(all(have_tools, have_root)), ignore = "needs launchers and root")]
+fn the_brokers_outlast_a_wrapper_around_each_launch() {
+    let cluster = Cluster::without_brokers(2);
+    let lines = "timeout 100 nice gpubroker launch -n 1 true; before=$(ls .gpubroker); sleep 1\n\
+                 timeout 100 gpubroker launch -n 1 test -d .gpubroker/$before";
+    cluster.script("job", lines).finish().ok();
+    cluster.is_left_clean();
+}
+
+#[test]
+#[cfg_attr(not(all(have_tools, have_root)), ignore = "needs launchers and root")]
+fn the_timeout_covers_the_start_of_the_brokers() {
+    let cluster = Cluster::without_brokers(1);
+    cluster.write("mpiexec.hydra", "#!/bin/sh\nexec sleep 300\n");
+    let outcome =
+        cluster.script("job", "gpubroker launch --launcher ./mpiexec.hydra --timeout 1 -n 1 true").finish();
+    outcome.fails(124, &["brokers have not started", "--timeout"]);
+}

@@ -37,6 +37,22 @@ fn open_mpi_5_spans_nodes() {
 }
 
 #[test]
+#[cfg_attr(not(all(have_tools, have_root)), ignore = "needs launchers and root")]
+fn a_host_that_cannot_be_reached_is_left_out() {
+    for launcher in [MPICH, "mpirun.openmpi", "$GPUBROKER_TEST_TOOLS/openmpi5/bin/mpirun"] {
+        let cluster = Cluster::without_brokers(2);
+        let lines = format!(
+            "echo '10.77.0.9 node9' >> /etc/hosts; echo node9 >> hosts\n\
+             export {TO_NODES} GPUBROKER_LAUNCHER=\"{launcher}\"\n\
+             gpubroker launch -n 8 {WHERE}"
+        );
+        let outcome = cluster.script("job", &lines).finish();
+        assert_eq!(layout(&outcome.fails(0, &["left out", "without reaching node9"]).stdout), [4, 4]);
+        cluster.is_left_clean();
+    }
+}
+
+#[test]
 #[cfg_attr(not(all(have_prrte, have_root)), ignore = "needs PRRTE and root")]
 fn prun_spans_the_nodes_of_a_dvm() {
     let dvm = "PATH=$PATH:$GPUBROKER_TEST_TOOLS/prrte/bin\n\

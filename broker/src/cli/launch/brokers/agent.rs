@@ -14,7 +14,7 @@ use std::{
 
 use super::{
     directory::Directory,
-    messages::{self, Report},
+    messages::{self, Plan, Report},
     node_broker::NodeBroker,
     process,
 };
@@ -37,11 +37,15 @@ pub(super) fn run(dir: &Path, stay: bool) -> Result<(), LaunchError> {
     }
     process::catch_signals();
     let dir = Directory(dir.to_owned());
-    let (outcome, broker) = match join(&dir) {
-        Ok((name, broker)) => (Ok(name), broker),
+    let plan = dir.read_plan();
+    let listed = plan.as_ref().ok().and_then(|plan| own_name(&plan.hosts).cloned());
+    let host = listed.or_else(|| env::var("SLURMD_NODENAME").ok()).unwrap_or_else(this_host);
+    messages::send(&mut io::stdout(), &Report::Arrived { host: host.clone(), agents: agents() }).ok();
+    let (outcome, broker) = match join(&dir, plan, &host) {
+        Ok(broker) => (Ok(host), broker),
         Err(error) => (Err(error.to_string()), None),
     };
-    messages::send(&mut io::stdout(), &Report { node: this_host(), agents: agents(), outcome }).ok();
+    messages::send(&mut io::stdout(), &Report::Done { node: this_host(), outcome }).ok();
 
     let Some(broker) = broker else { return Ok(()) };
     let (mut last_sign, mut looks) = (Vec::new(), 0);
@@ -66,18 +70,15 @@ fn agents() -> Option<usize> {
 fn hand_over(dir: &Path) -> io::Result<()> {
     let mut command = process::detached("agent")?;
     let stdout = command.arg(dir).arg("--stay").current_dir("/").stdout(Stdio::piped()).spawn()?.stdout;
-    let mut report = String::new();
-    stdout.map(|stdout| BufReader::new(stdout).read_line(&mut report)).transpose()?;
-    io::stdout().write_all(report.as_bytes())
+    let mut reports = stdout.into_iter().flat_map(|stdout| BufReader::new(stdout).lines().take(2));
+    reports.try_for_each(|report| writeln!(io::stdout(), "{}", report?))
 }
 
-/// Returns the launcher's name for this node, and no broker if the hosts name it twice.
-fn join(dir: &Directory) -> Result<(String, Option<NodeBroker>), Box<dyn Error>> {
-    let plan = dir.read_plan().map_err(|error| {
+/// `name` is the launcher's for this node. Returns no broker if another agent is here.
+fn join(dir: &Directory, plan: io::Result<Plan>, name: &str) -> Result<Option<NodeBroker>, Box<dyn Error>> {
+    let plan = plan.map_err(|error| {
         format!("cannot read {}: {error}; give --shared-dir a directory that all hosts see", dir.0.display())
     })?;
-    let in_slurm = || env::var("SLURMD_NODENAME").ok();
-    let name = own_name(&plan.hosts).cloned().or_else(in_slurm).unwrap_or_else(this_host);
     // Whoever lists addresses may have no names that resolve.
     let listen = name.parse::<IpAddr>().ok().filter(|address| !address.is_loopback());
     let membership = Membership {
@@ -87,7 +88,7 @@ fn join(dir: &Directory) -> Result<(String, Option<NodeBroker>), Box<dyn Error>>
         job: None,
         starter: Starter::this_process(&plan.private.clone().into()),
     };
-    Ok((name, NodeBroker::start(plan, membership)?))
+    NodeBroker::start(plan, membership)
 }
 
 /// The host that has our name, or else one of our addresses.

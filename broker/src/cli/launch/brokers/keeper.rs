@@ -19,10 +19,10 @@ use std::{
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::{
+    agents::Agents,
     directory::Directory,
     messages::{self, Answer, Order},
-    process,
-    start::{self, Agents},
+    process, start,
 };
 use crate::{cli::launch::error::LaunchError, ids::Process, processes};
 
@@ -52,9 +52,7 @@ pub(super) fn run() -> Result<(), LaunchError> {
     let link = socket.with_extension("dir");
     fs::remove_file(&link).ok();
     answer.iter().for_each(|started| drop(symlink(&started.dir, &link)));
-    messages::send(&mut first, &answer).ok();
-    // Once is enough.
-    answer.iter_mut().for_each(|started| started.notices.clear());
+    tell(&mut first, &mut answer);
 
     let mut shown = Instant::now();
     while !process::is_told_to_end() {
@@ -67,7 +65,7 @@ pub(super) fn run() -> Result<(), LaunchError> {
             Some((_, order)) if running.is_none() && way_of(&order) != first_way => break,
             Some((mut stream, order)) => {
                 users.add(&order.users);
-                messages::send(&mut stream, &answer).ok();
+                tell(&mut stream, &mut answer);
             }
             // A failure is only for those who have waited for it.
             None if running.is_none() || users.have_ended() => break,
@@ -95,6 +93,13 @@ pub(super) fn run() -> Result<(), LaunchError> {
     }
     agents.finish();
     Ok(())
+}
+
+/// Only the first caller that is still there gets the notices.
+fn tell(caller: &mut UnixStream, answer: &mut Answer) {
+    if messages::send(caller, answer).is_ok() {
+        answer.iter_mut().for_each(|started| started.notices.clear());
+    }
 }
 
 fn has_caller(listener: &UnixListener, within: &Timespec) -> bool {

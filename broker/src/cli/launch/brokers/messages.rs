@@ -52,14 +52,20 @@ pub(super) struct Plan {
     pub socket: PathBuf,
 }
 
-/// From an agent to the keeper, through the launcher.
+/// From an agent to the keeper, through the launcher. Each sends both, in this order.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Report {
-    pub node: String,
-    /// How many agents `srun` has started.
-    pub agents: Option<usize>,
-    /// The launcher's name for the node, or why it has no broker.
-    pub outcome: Result<String, String>,
+pub(super) enum Report {
+    Arrived {
+        /// The launcher's name for the node.
+        host: String,
+        /// How many agents `srun` has started.
+        agents: Option<usize>,
+    },
+    Done {
+        node: String,
+        /// The launcher's name for the node, or why it has no broker.
+        outcome: Result<String, String>,
+    },
 }
 
 #[derive(Clone, Serialize, Deserialize)]

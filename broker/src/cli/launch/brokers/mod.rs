@@ -4,6 +4,7 @@
 //! The keeper has the site's launcher start an agent on each node, which looks after that node's broker.
 
 mod agent;
+mod agents;
 mod directory;
 mod keeper;
 mod messages;
@@ -12,6 +13,7 @@ mod process;
 mod start;
 
 use std::{
+    env,
     fs::{self, File},
     io::{self, BufReader},
     os::{
@@ -23,6 +25,7 @@ use std::{
     },
     path::{Path, PathBuf},
     process::Stdio,
+    time::{Duration, Instant},
 };
 
 use gpubroker_client::{Location, stable_hash};
@@ -31,10 +34,12 @@ pub(super) use messages::Started;
 use messages::{Answer, Order};
 
 use super::{error::LaunchError, launcher::Launcher, site::Batch};
-use crate::{cli::CliError, processes};
+use crate::{cli::CliError, ids::Uid, processes};
 
 /// A keeper that is just ending answers nobody.
 const TRIES: usize = 4;
+/// `--timeout 0` is about GPUs that are in use, and must not fail every first job.
+const SHORTEST_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(clap::Subcommand)]
 pub(in crate::cli) enum Helper {
@@ -64,6 +69,7 @@ pub(super) fn start_once(
     location: &Location,
     launcher: &Launcher,
     shared_dir: Option<PathBuf>,
+    timeout: Option<Duration>,
 ) -> Result<Started, CliError> {
     let private = Location::private(location.simulate.clone(), location.sysfs_root.clone());
     private.prepare().map_err(gpubroker_client::Error::from)?;
@@ -81,8 +87,22 @@ pub(super) fn start_once(
         hosts,
         shared_dir,
     };
+    let (start, timeout) = (Instant::now(), timeout.map(|timeout| timeout.max(SHORTEST_TIMEOUT)));
+    let time_left = || match timeout {
+        Some(waited) if start.elapsed() >= waited => Err(CliError::NotReady {
+            waited,
+            obstacle:
+                "the nodes' brokers have not started; raise --timeout, or check that the launcher can run a \
+                       command on each host"
+                    .to_owned(),
+        }),
+        // The kernel may round a timeout down.
+        timeout => Ok(timeout.map(|all| all.saturating_sub(start.elapsed()) + Duration::from_millis(50))),
+    };
     for _ in 0..TRIES {
+        let left = time_left()?;
         let mut stream = connect(&socket).map_err(LaunchError::io("start a keeper at", &socket))?;
+        stream.set_read_timeout(left).map_err(LaunchError::io("wait for the keeper at", &socket))?;
         let answer =
             messages::send(&mut stream, &order).ok().and_then(|()| messages::receive(BufReader::new(stream)));
         if let Some(answer) = answer {
@@ -113,13 +133,20 @@ fn keepers_prefix(batch: &Batch, location: &Location) -> String {
     format!("keeper-{:08x}-", stable_hash(format!("{:?} {location:?}", batch.id()).as_bytes()) >> 32)
 }
 
-/// Our parent, past any subshells, unless we are an orphan. Outside a batch job an interactive shell does not count either: it
-/// gives each command a process group of its own.
+/// Our parent, past any subshells and wrappers such as `timeout`, unless we are an orphan. Outside a batch job an
+/// interactive shell does not count either.
 fn script(batch: &Batch) -> Option<u32> {
-    let group_of = if batch.id().is_some() { libc::getsid } else { libc::getpgid };
-    let script = processes::lineage(parent_id()).find(|ancestor| !ancestor.is_bare_fork)?.process.pid;
-    // SAFETY: these take any pid. rustix's would panic on the 0 that a group outside our pid namespace has.
-    unsafe { group_of(script.cast_signed()) == group_of(0) }.then_some(script)
+    let uid = Uid(rustix::process::getuid().as_raw());
+    let own = Vec::from_iter(env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()));
+    // A command line ends with a NUL, and so with an empty word.
+    let wraps_us =
+        |pid| processes::command_line(pid, uid).split_last().is_some_and(|(_, words)| words.ends_with(&own));
+    let mut ancestors = processes::lineage(parent_id());
+    let script = ancestors.find(|it| !it.is_bare_fork && !wraps_us(it.process.pid))?.process.pid;
+    // SAFETY: it takes any pid. rustix's would panic on the 0 that a session outside our pid namespace has.
+    let is_in_our_session = unsafe { libc::getsid(script.cast_signed()) == libc::getsid(0) };
+    (is_in_our_session && (batch.id().is_some() || !processes::is_interactive_shell(script, uid)))
+        .then_some(script)
 }
 
 fn connect(socket: &Path) -> io::Result<UnixStream> {

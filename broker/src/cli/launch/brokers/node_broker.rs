@@ -21,6 +21,7 @@ use rustix::process::{Pid, Signal, WaitOptions, kill_process, wait};
 use super::{directory::Directory, messages::Plan};
 use crate::{
     allocation::Membership,
+    cli::launch::running,
     daemon::{self, Settings},
     processes, text,
 };
@@ -156,9 +157,7 @@ fn process_at(socket: &Path) -> Option<crate::ids::Process> {
 
 /// The GPUs that another broker hands out, so that its pool and drains hold for us too.
 fn pool_in_service(socket: PathBuf, private: &Location) -> Option<String> {
-    UnixStream::connect(&socket).ok()?;
-    let service = Location { socket, origin: Origin::Named, ..private.clone() };
-    let status = block_on(async { Client::at(service)?.status().await }).ok()?.ok()?;
+    let status = running::status(&Location { socket, origin: Origin::Named, ..private.clone() })?;
     let is_in_service =
         |gpu: &&v1::GpuStatus| !matches!(gpu.state(), v1::GpuState::Drained | v1::GpuState::NotInPool);
     Some(text::ranges(
