@@ -1,4 +1,4 @@
-//! Commands for a whole allocation: `wait`, `status --all-nodes`, `stop --all-nodes` and its part of `cancel`.
+//! Commands for a whole allocation: `wait`, `status --all-nodes`, `stop --all-nodes` and its part of `cancel` and `priority`.
 
 use std::{
     path::{Path, PathBuf},
@@ -85,15 +85,14 @@ pub(super) fn stop(args: &Args, location: Location) -> Result<(), CliError> {
 }
 
 /// `None` where there is no allocation, or none of its nodes answers.
-pub(super) fn cancel(
+pub(super) fn ask_queue<T>(
     location: Location,
-    request: &v1::CancelRequest,
-) -> Result<Option<v1::CancelResponse>, CliError> {
+    ask: impl AsyncFn(Client) -> Result<tonic::Response<T>, tonic::Status>,
+) -> Result<Option<T>, CliError> {
     let args = Args { all_nodes: true, allocation: std::env::var_os("GPUBROKER_ALLOCATION").map(Into::into) };
     block_on(async {
         let Ok(allocation) = args.open(location).await else { return Ok(None) };
-        let cancel = async |client: Client| client.reservations().cancel_jobs(request.clone()).await;
-        Ok(ask_any(&allocation, allocation.nodes()?, cancel).await?)
+        Ok(ask_any(&allocation, allocation.nodes()?, ask).await?)
     })?
 }
 

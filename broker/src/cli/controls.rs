@@ -1,6 +1,6 @@
 //! `gpubroker cancel` and `priority`.
 
-use gpubroker_client::Location;
+use gpubroker_client::{Client, Location};
 use gpubroker_launcher_shim::{Failure, options};
 use gpubroker_proto::v1;
 
@@ -54,7 +54,12 @@ pub(super) fn priority(
     location: Location,
 ) -> Result<(), CliError> {
     let request = v1::SetPriorityRequest { id, priority };
-    let response = call(location, request, async |mut stub, request| stub.set_priority(request).await)?;
+    let in_queue = async |client: Client| client.reservations().set_job_priority(request.clone()).await;
+    let response = match all_nodes::ask_queue(location.clone(), in_queue) {
+        Ok(Some(response)) => response,
+        Err(error) if !is_not_found(&error) => return Err(error),
+        _ => call(location, request, async |mut stub, request| stub.set_priority(request).await)?,
+    };
     let caveat = match response.overriding_priority {
         0 => String::new(),
         admins => format!(", but the admin has set {admins}, which counts first"),
@@ -74,7 +79,8 @@ fn cancel_everywhere(
     location: Location,
     mut request: v1::CancelRequest,
 ) -> Result<v1::CancelResponse, CliError> {
-    let mut all = all_nodes::cancel(location.clone(), &request)?.unwrap_or_default();
+    let in_queue = async |client: Client| client.reservations().cancel_jobs(request.clone()).await;
+    let mut all = all_nodes::ask_queue(location.clone(), in_queue)?.unwrap_or_default();
     let found = [&all.withdrawn_ids[..], &all.signalled_ids].concat();
     if !found.is_empty() && !request.ids.is_empty() {
         request.ids.clone_from(&all.unknown_ids);
@@ -83,11 +89,7 @@ fn cancel_everywhere(
         }
     }
     let local = match call(location, request, async |mut stub, request| stub.cancel(request).await) {
-        Err(CliError::Shim(Failure::Broker(error)))
-            if error.code() == Some(tonic::Code::NotFound) && !found.is_empty() =>
-        {
-            return Ok(all);
-        }
+        Err(error) if is_not_found(&error) && !found.is_empty() => return Ok(all),
         local => local?,
     };
     all.withdrawn_ids.extend(local.withdrawn_ids.into_iter().filter(|id| !found.contains(id)));
@@ -97,4 +99,8 @@ fn cancel_everywhere(
         holder_spared_ids: local.holder_spared_ids,
         ..all
     })
+}
+
+fn is_not_found(error: &CliError) -> bool {
+    matches!(error, CliError::Shim(Failure::Broker(error)) if error.code() == Some(tonic::Code::NotFound))
 }

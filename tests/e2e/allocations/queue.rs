@@ -67,6 +67,7 @@ async fn ranks_are_served_from_their_reservation_which_then_lasts_exactly_as_lon
         let mut gpus = column(&seats, "GPUBROKER_LEASE_GPUS");
         gpus.sort_unstable();
         assert_eq!(gpus, ["0", "0", "1"]);
+        assert!(host.run("gpubroker status").ok().contains("the leases inside it"));
         let leases = host.status().leases;
         assert_eq!((&*leases[0].id, &*leases[1].parent_lease_id), (reservation.id(), reservation.id()));
         let shares = Vec::from_iter(leases[0].seats[0].gpus.iter().map(|gpu| gpu.share));
@@ -137,6 +138,35 @@ async fn cancel_and_time_limits_reach_a_job_that_waits_or_runs() {
 }
 
 #[tokio::test]
+async fn a_waiting_job_has_an_estimate_takes_a_priority_and_is_cancelled_by_its_programs_name() {
+    for (host, client) in both() {
+        let limited = with(|it| it.time_limit = Duration::from_secs(3600).try_into().ok());
+        let running = client.reserve(Wanted::ranks(8).options(limited)).await.unwrap();
+        let (first, cancelled) = queued(&client, Wanted::ranks(8).command("./solver input")).await;
+        let (second, _stays) = queued(&client, Wanted::ranks(8).command("./other")).await;
+        let queue = client.reservations().get_queue(v1::GetQueueRequest {}).await.unwrap().into_inner();
+        let waiter = queue.waiters.into_iter().chain(host.status().waiters).next().unwrap();
+        let start = std::time::SystemTime::try_from(waiter.expected_start.unwrap()).unwrap();
+        let wait = start.duration_since(std::time::SystemTime::now()).unwrap().as_secs();
+        assert!((3400..=3600).contains(&wait), "{wait}");
+
+        let set = host.run(&format!("gpubroker priority {} -3", &second[..8]));
+        assert_eq!(set.ok(), format!("{second} has priority -3"));
+        host.run(&format!("gpubroker priority {} 1", running.id())).fails(125, &[running.id()]);
+        assert_eq!(host.run("gpubroker cancel --name solver").ok(), format!("withdrew {first}"));
+        assert_eq!(cancelled.await.unwrap().unwrap_err().code(), Some(Code::Cancelled));
+    }
+}
+
+#[tokio::test]
+async fn a_dry_run_that_needs_a_drained_gpu_says_what_to_do() {
+    let [_, (host, client)] = both();
+    host.run("gpubroker drain 0").ok();
+    let refusal = client.reserve(Wanted::ranks(8).dry_run()).await.unwrap_err().to_string();
+    assert!(refusal.contains("out of service") && refusal.contains("drop --dry-run"), "{refusal}");
+}
+
+#[tokio::test]
 async fn a_node_offers_only_the_gpus_that_its_brokers_starter_may_use() {
     let host = Host::simulating("p4d");
     host.run("CUDA_VISIBLE_DEVICES=2,5 gpubroker serve --detach --allocation shared --listen 127.0.0.1").ok();
@@ -178,7 +208,9 @@ fn when_the_coordinator_is_killed_jobs_run_on_and_waiters_keep_their_order() {
         job
     });
     let ids = |queue: v1::Queue| Vec::from_iter(queue.waiters.into_iter().map(|waiter| waiter.id));
-    let before = ids(cluster.queue_when("the first coordinator", |queue| queue.coordinator == "node3"));
+    let came = ids(cluster.queue_when("the first coordinator", |queue| queue.coordinator == "node3"));
+    cluster.on(2, &format!("gpubroker priority {} 5", came[1])).finish().ok();
+    let before = ids(cluster.queue_when("the new order", |queue| queue.waiters[0].id == came[1]));
     let shown = cluster.on(2, "gpubroker status --all-nodes").finish();
     assert!(shown.ok().contains("kept by node3: 4 waiting") && shown.ok().contains(&before[3]), "{shown:#?}");
 
@@ -189,7 +221,7 @@ fn when_the_coordinator_is_killed_jobs_run_on_and_waiters_keep_their_order() {
     drop(gate);
     running.finish().ok();
     assert_eq!(waiters.map(|job| job.finish().status.code()), [0, 0, 125, 0].map(Some));
-    assert_eq!(cluster.run("uniq order | xargs").ok(), "1 2 4");
+    assert_eq!(cluster.run("uniq order | xargs").ok(), "2 1 4");
     cluster.on(3, "gpubroker run true").finish().ok();
     cluster.all_become_idle();
 }
