@@ -1,4 +1,5 @@
 /* What `--pmix` preloads: it puts the rank's seat into PMIx once the rank's own PMIx_Init has succeeded.
+ * It is also preloaded where the shim has asked PRRTE about the rank, to check that the rank finalizes.
  *
  * Every child of the rank loads it too, so it has no constructor and needs no library. It uses only
  * parts of PMIx that have been the same since version 2, and so builds without PMIx's headers. */
@@ -10,12 +11,15 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 /* Before glibc 2.34 these are in libdl, which any process that has libpmix has too, but no other needs. */
 #pragma weak dladdr
 #pragma weak dlclose
 #pragma weak dlopen
 #pragma weak dlsym
+/* Only glibc has it. */
+#pragma weak on_exit
 
 enum { PMIX_SUCCESS = 0, PMIX_ERR_INIT = -31, PMIX_STRING = 3, PMIX_GLOBAL = 3 };
 
@@ -39,6 +43,9 @@ static const char *const NAMES[CALLS] = {"PMIx_Commit", "PMIx_Fence", "PMIx_Fenc
 static void *real[CALLS];
 static uint32_t own_rank;
 static atomic_bool is_uncommitted;
+/* Only the last PMIx_Finalize reaches the server, and MPI_Init itself makes a pair of calls. Forks owe none. */
+static int finalizes_owed;
+static pid_t connected;
 
 /* Each key, and the variable that has its value. */
 static const char *const KEYS[][2] = {
@@ -74,10 +81,12 @@ static void *find(const char *name, const void *caller) {
 }
 
 /* A launch inside the rank inherits its variables, but has a namespace of its own. */
-static int is_the_rank(void) {
-  const char *seated = getenv("GPUBROKER_LEASE_PMIX"), *own = getenv("PMIX_NAMESPACE");
-  return seated && own && strcmp(seated, own) == 0;
+static bool names_this_launch(const char *variable) {
+  const char *named = getenv(variable), *own = getenv("PMIX_NAMESPACE");
+  return named && own && strcmp(named, own) == 0;
 }
+
+static bool is_the_rank(void) { return names_this_launch("GPUBROKER_LEASE_PMIX"); }
 
 static void check(int status) {
   if (status == PMIX_SUCCESS) return;
@@ -106,7 +115,32 @@ int PMIx_Init(struct name *process, void *info, size_t count) {
     check(put_seat(caller));
     is_uncommitted = true;
   }
+  if (status == PMIX_SUCCESS && names_this_launch("GPUBROKER_LEASE_PMIX_ASKED")) {
+    finalizes_owed++;
+    connected = getpid();
+  }
   return status;
+}
+
+int PMIx_Finalize(const void *info, size_t count) {
+  __typeof__(PMIx_Finalize) *finalize = find("PMIx_Finalize", __builtin_return_address(0));
+  if (finalizes_owed > 0) finalizes_owed--;
+  return finalize ? finalize(info, count) : PMIX_ERR_INIT;
+}
+
+/* PRRTE ends a job whose rank exits with 0 and has not finalized, so that the others do not wait for ever. It
+ * takes the shim's PMIx_Finalize for the rank's, but still heeds a failure. */
+static void fail_if_not_finalized(int status, void *unused) {
+  (void)unused;
+  if ((status & 0xff) != 0 || finalizes_owed == 0 || connected != getpid()) return;
+  fflush(NULL);
+  dprintf(2, "gpubroker: this rank exits without MPI_Finalize or PMIx_Finalize, which fails its job; call it first\n");
+  _exit(1);
+}
+
+/* A handler that is added this late runs after every destructor, any of which may finalize. */
+__attribute__((destructor)) static void check_at_exit(void) {
+  if (finalizes_owed > 0 && on_exit) on_exit(fail_if_not_finalized, NULL);
 }
 
 /* Calls libpmix's own `function`, which a tool or a server uses without PMIx_Init. */

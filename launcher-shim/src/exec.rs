@@ -19,7 +19,7 @@ use crate::{
     fence::Fence,
     launch::{self, deepspeed, pmix},
     multiplexer,
-    preload::PmixArgs,
+    preload::{self, PmixArgs},
     seat,
 };
 
@@ -143,7 +143,7 @@ impl Task {
     }
 
     fn complete<'a>(&self, command: &'a mut Command, signals: InheritedSignals) -> &'a mut Command {
-        command.args(&self.words[1..]).envs(self.added.iter().cloned());
+        command.args(&self.words[1..]).envs(self.added.iter().cloned()).envs(preload::to_check_finalize());
         for name in self.dropped {
             command.env_remove(name);
         }

@@ -1,4 +1,4 @@
-//! `--pmix`: has the command load `preload/pmix.c`, which publishes its seat.
+//! Has the command load `preload/pmix.c`, which publishes its seat for `--pmix`, and checks that it finalizes.
 
 use std::{
     env,
@@ -18,7 +18,7 @@ use clap::{Parser, builder::BoolishValueParser};
 use gpubroker_client::stable_hash;
 use rustix::fs::{Access, access};
 
-use crate::Failure;
+use crate::{Failure, launch::pmix};
 
 const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/pmix.so"));
 
@@ -36,15 +36,27 @@ impl PmixArgs {
         let Some(namespace) = env::var_os("PMIX_NAMESPACE").filter(|_| self.pmix) else {
             return Ok(Vec::new());
         };
-        let library = install().map_err(Failure::CannotPreload)?.into_os_string();
-        let mut list = env::var_os("LD_PRELOAD").unwrap_or_default();
-        if !list.as_bytes().split(|byte| b": ".contains(byte)).any(|entry| entry == library.as_bytes()) {
-            // Last, since some of the user's libraries have to be first.
-            list.push(if list.is_empty() { "" } else { ":" });
-            list.push(library);
-        }
-        Ok(vec![("LD_PRELOAD", list), ("GPUBROKER_LEASE_PMIX", namespace)])
+        Ok(vec![preload().map_err(Failure::CannotPreload)?, ("GPUBROKER_LEASE_PMIX", namespace)])
     }
+}
+
+/// What to set for a rank whose launcher no longer sees whether it calls `PMIx_Finalize`. A correct program
+/// does not need it, so it is no error if the library cannot be installed.
+pub(crate) fn to_check_finalize() -> Vec<(&'static str, OsString)> {
+    let variables =
+        || Some(vec![preload().ok()?, ("GPUBROKER_LEASE_PMIX_ASKED", env::var_os("PMIX_NAMESPACE")?)]);
+    pmix::must_check_finalize().then(variables).flatten().unwrap_or_default()
+}
+
+fn preload() -> Result<(&'static str, OsString), String> {
+    let library = install()?.into_os_string();
+    let mut list = env::var_os("LD_PRELOAD").unwrap_or_default();
+    if !list.as_bytes().split(|byte| b": ".contains(byte)).any(|entry| entry == library.as_bytes()) {
+        // Last, since some of the user's libraries have to be first.
+        list.push(if list.is_empty() { "" } else { ":" });
+        list.push(library);
+    }
+    Ok(("LD_PRELOAD", list))
 }
 
 /// It takes a file, as the rank's children may close a descriptor. Many sites mount /tmp with `noexec`.

@@ -13,20 +13,33 @@ pub const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors"
 /// would fill half of it at 256 bytes each, and one connection may carry 20,000 waiters.
 pub const CONNECTION_WINDOW: u32 = 32 << 20;
 
-/// Of a refused launch's ranks, all but one get this mark on their status, so that one tells the user.
-pub mod repeated {
-    use tonic::{Status, metadata::MetadataValue};
+/// What a refusal's metadata says, beside its code and its words.
+#[derive(Clone, Copy, Debug)]
+pub enum Detail {
+    /// Of a refused launch's ranks, all but one get this, so that one tells the user.
+    Repeated,
+    /// The launcher's variables do not say how many ranks are on the node.
+    UnknownSize,
+}
 
-    const KEY: &str = "gpubroker-repeated";
-
-    /// Sets it.
-    pub fn mark(status: &mut Status) {
-        status.metadata_mut().insert(KEY, MetadataValue::from_static("1"));
+impl Detail {
+    /// Sets it, if it applies.
+    pub fn set_if(self, applies: bool, status: &mut tonic::Status) {
+        if applies {
+            status.metadata_mut().insert(self.key(), tonic::metadata::MetadataValue::from_static("1"));
+        }
     }
 
     /// Whether it is set.
-    pub fn is_marked(status: &Status) -> bool {
-        status.metadata().contains_key(KEY)
+    pub fn is_in(self, status: &tonic::Status) -> bool {
+        status.metadata().contains_key(self.key())
+    }
+
+    fn key(self) -> &'static str {
+        match self {
+            Self::Repeated => "gpubroker-repeated",
+            Self::UnknownSize => "gpubroker-unknown-size",
+        }
     }
 }
 

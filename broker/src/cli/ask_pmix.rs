@@ -1,10 +1,11 @@
 //! `gpubroker ask-pmix`: what the PMIx server knows of the calling rank, for the shim.
 //!
-//! It prints `done LOCAL_RANK LOCAL_SIZE WORLD_SIZE` or `fail CAUSE`. The layouts and numbers are those of
-//! `pmix_common.h`, and have been the same since PMIx 2.
+//! It prints `done LOCAL_RANK LOCAL_SIZE WORLD_SIZE` or `fail CAUSE`, after `lenient` if the launcher lets ranks
+//! leave without `PMIx_Finalize`. The layouts and numbers are those of `pmix_common.h`, and have been the same since PMIx 2.
 
 use std::{
     ffi::{CStr, c_char, c_int, c_void},
+    fs,
     mem::ManuallyDrop,
     os::unix::process::parent_id,
     path::PathBuf,
@@ -82,7 +83,12 @@ fn conclude(outcome: Result<[u32; 3], Failure>) -> ! {
 }
 
 fn ask() -> Result<[u32; 3], Failure> {
-    let library = ManuallyDrop::new(load()?);
+    let mut ancestors = processes::lineage(parent_id()).map(|ancestor| ancestor.process.pid);
+    let (launcher, file) = ancestors.find_map(|pid| Some((pid, loaded_by(pid)?))).unzip();
+    if launcher.is_some_and(is_lenient) {
+        print("lenient\n").ok();
+    }
+    let library = ManuallyDrop::new(load(file)?);
     let mut own = Name { namespace: [0; 256], rank: 0 };
     // SAFETY: the types are the header's, the library stays loaded, and a value is read only as its kind.
     unsafe {
@@ -113,12 +119,17 @@ fn ask() -> Result<[u32; 3], Failure> {
 }
 
 /// The launcher's own copy, which is often on no search path. In a container, the loader's will do.
-fn load() -> Result<Library, libloading::Error> {
+fn load(launchers: Option<PathBuf>) -> Result<Library, libloading::Error> {
     // SAFETY: it is made to be loaded at run time, and this process does nothing else. Its plugins need
     // its symbols to be global.
     let open = |file: PathBuf| unsafe { Library::open(Some(file), RTLD_LAZY | RTLD_GLOBAL) };
-    let launchers = processes::lineage(parent_id()).find_map(|ancestor| loaded_by(ancestor.process.pid));
     launchers.and_then(|file| open(file).ok()).map_or_else(|| open("libpmix.so.2".into()), Ok)
+}
+
+/// PRRTE tells no client of this setting, and keeps its own variables from the ranks.
+fn is_lenient(pid: u32) -> bool {
+    let mentions = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).contains("allowed_exit_without_sync");
+    ["cmdline", "environ"].iter().any(|file| fs::read(format!("/proc/{pid}/{file}")).is_ok_and(mentions))
 }
 
 fn loaded_by(pid: u32) -> Option<PathBuf> {

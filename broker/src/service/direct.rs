@@ -3,8 +3,8 @@
 use std::io;
 
 use gpubroker_proto::{
+    Detail,
     direct::{PREFACE, frame},
-    repeated,
     v1::{self, direct_reply::Reply},
 };
 use prost::Message;
@@ -79,7 +79,8 @@ fn encode(update: Result<v1::AcquireUpdate, Status>) -> Vec<u8> {
         Reply::Error(v1::DirectError {
             code: status.code().into(),
             message: status.message().to_owned(),
-            repeated: repeated::is_marked(&status),
+            repeated: Detail::Repeated.is_in(&status),
+            unknown_size: Detail::UnknownSize.is_in(&status),
         })
     };
     frame(&v1::DirectReply { reply: Some(update.map_or_else(error, Reply::Update)) })

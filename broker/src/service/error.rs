@@ -1,5 +1,6 @@
 //! Why a call is turned down, and the gRPC code for each reason.
 
+use gpubroker_proto::Detail;
 use tonic::{Code, Status};
 
 use crate::{
@@ -76,9 +77,9 @@ impl From<Rejection> for Status {
         };
         // It travels in a header, whose size clients limit.
         let mut status = Self::new(code, rejection.to_string().chars().take(2000).collect::<String>());
-        if matches!(rejection, Ledger(Refusal::Repeated(_))) {
-            gpubroker_proto::repeated::mark(&mut status);
-        }
+        Detail::Repeated.set_if(matches!(rejection, Ledger(Refusal::Repeated(_))), &mut status);
+        let is_unknown_size = matches!(rejection, Ledger(Refusal::Invalid(Invalid::UnknownSize(_))));
+        Detail::UnknownSize.set_if(is_unknown_size, &mut status);
         status
     }
 }

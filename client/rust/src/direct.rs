@@ -8,8 +8,8 @@ use std::{
 };
 
 use gpubroker_proto::{
+    Detail,
     direct::{PREFACE, frame},
-    repeated,
     v1::{self, acquire_update::Update, direct_reply::Reply},
 };
 use prost::Message;
@@ -73,9 +73,8 @@ fn exchange(
             }
             Some(Reply::Error(error)) => {
                 let mut status = Status::new(error.code.into(), error.message);
-                if error.repeated {
-                    repeated::mark(&mut status);
-                }
+                Detail::Repeated.set_if(error.repeated, &mut status);
+                Detail::UnknownSize.set_if(error.unknown_size, &mut status);
                 return Ok(Err(status.into()));
             }
             _ => {}

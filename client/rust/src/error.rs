@@ -2,6 +2,7 @@
 
 use std::{error::Error as _, path::PathBuf, time::Duration};
 
+use gpubroker_proto::Detail;
 use tonic::{Code, Status};
 
 use crate::options::NO_SUCH_GPU;
@@ -55,7 +56,12 @@ impl Error {
 
     /// Whether another rank of the launch got this refusal first, and is to tell the user.
     pub fn is_repeated(&self) -> bool {
-        matches!(self, Self::Refused(status) if gpubroker_proto::repeated::is_marked(status))
+        matches!(self, Self::Refused(status) if Detail::Repeated.is_in(status))
+    }
+
+    /// Whether the broker refused a rank because it cannot tell how many others are on the node.
+    pub fn is_for_unknown_size(&self) -> bool {
+        matches!(self, Self::Refused(status) if Detail::UnknownSize.is_in(status))
     }
 
     /// The gRPC code, if the broker refused.

@@ -9,6 +9,7 @@ use std::{
     io::read_to_string,
     path::PathBuf,
     process::{Command, Stdio},
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
 
 use gpubroker_proto::v1::{AcquireRequest, LauncherClaim, RankVariable};
@@ -21,10 +22,8 @@ type Variable = (&'static str, OsString);
 /// It counts across nodes, and stands in for the local rank until the server has been asked.
 pub(super) const RANK: &str = "PMIX_RANK";
 const LOCAL_RANK: &str = "PMIX_LOCAL_RANK";
-/// What every release of the broker says when the claim that it believes has no size.
-const UNKNOWN_SIZE: &str = "does not say how many ranks are on this node";
-/// A PMIx 4.2 server now and then tells a rank's later connection nothing.
-const LATER_TRIES: usize = 4;
+
+static MUST_CHECK_FINALIZE: AtomicBool = AtomicBool::new(false);
 
 /// Whether PRRTE started this rank, and not as Open MPI's `mpirun`.
 pub(super) fn is_under_prun() -> bool {
@@ -47,7 +46,7 @@ pub(crate) fn asking_if_needed<T>(
         return send(request);
     }
     match send(request.clone()) {
-        Err(Failure::Broker(refusal)) if refusal.to_string().contains(UNKNOWN_SIZE) => {
+        Err(Failure::Broker(refusal)) if refusal.is_for_unknown_size() => {
             let mut request = request;
             complete(&mut request.launch.get_or_insert_default().claims)?;
             send(request)
@@ -58,12 +57,7 @@ pub(crate) fn asking_if_needed<T>(
 
 pub(crate) fn complete(claims: &mut [LauncherClaim]) -> Result<(), Failure> {
     if let Some(claim) = claims.iter_mut().find(|claim| describes(claim)) {
-        // An earlier command of this rank may have connected already.
-        let ask_again = |answer: Result<_, _>, _| {
-            answer.or_else(|cause| for_later_clients().map_or(Err(cause), |set| ask(Some(set))))
-        };
-        let answer = (0..LATER_TRIES).fold(ask(None), ask_again);
-        let [local_rank, local_size, world_size] = answer.map_err(Failure::UnknownLaunch)?;
+        let [local_rank, local_size, world_size] = ask().map_err(Failure::UnknownLaunch)?;
         claim.local_rank = Some(RankVariable { name: LOCAL_RANK.to_owned(), value: local_rank });
         (claim.local_size, claim.world_size) = (local_size, world_size);
     }
@@ -71,24 +65,36 @@ pub(crate) fn complete(claims: &mut [LauncherClaim]) -> Result<(), Failure> {
 }
 
 /// The default store of PMIx 3 and 4 has one lock for each rank, which its first connection keeps for good.
-/// Later ones, such as that of `MPI_Init`, must use another store.
+/// So all of a launch's connections use another, that of `MPI_Init` too. All, because the server answers each
+/// from the store that the latest one named, whichever rank that was.
 pub(crate) fn for_later_clients() -> Option<Variable> {
     let has_that_store = text("PMIX_GDS_MODULE").is_some_and(|stores| stores.starts_with("ds21"));
     (has_that_store && super::claims().iter().any(describes)).then(|| ("PMIX_MCA_gds", "hash".into()))
 }
 
+/// Whether PRRTE would end the job if this rank left without `PMIx_Finalize`, had it not heard ours.
+pub(crate) fn must_check_finalize() -> bool {
+    MUST_CHECK_FINALIZE.load(Relaxed) && is_under_prun()
+}
+
 /// A static shim cannot load libpmix, and the rank should inherit nothing from it.
-fn ask(variable: Option<Variable>) -> Result<[u32; 3], String> {
+fn ask() -> Result<[u32; 3], String> {
     let beside_us = env::current_exe().map(|program| program.with_file_name("gpubroker"));
     let program = beside_us.ok().filter(|program| program.is_file()).unwrap_or(PathBuf::from("gpubroker"));
     let mut asker = Command::new(&program);
-    asker.arg("ask-pmix").envs(variable).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
+    asker
+        .arg("ask-pmix")
+        .envs(for_later_clients())
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null());
     let mut asker = asker.spawn().map_err(|cause| format!("cannot run {program:?}: {cause}"))?;
     let output = asker.stdout.take().map(read_to_string).and_then(Result::ok).unwrap_or_default();
     // This fails where SIGCHLD is ignored.
     asker.wait().ok();
     // libpmix may write lines of its own.
     let line = |start| output.lines().find_map(|line| line.strip_prefix(start));
+    MUST_CHECK_FINALIZE.store(line("lenient").is_none(), Relaxed);
     let numbers = |line: &str| Vec::from_iter(line.split(' ').flat_map(str::parse)).try_into().ok();
     let cause = || line("fail ").unwrap_or("`gpubroker ask-pmix` ended without an answer").to_owned();
     line("done ").and_then(numbers).ok_or_else(cause)

@@ -49,13 +49,35 @@ fn concurrent_pruns_of_an_mpi_program_all_finish() {
 
 #[test]
 #[cfg_attr(not(all(have_prrte, have_root)), ignore = "needs PRRTE and root")]
-fn with_ranks_given_a_dvm_still_aborts_a_job_whose_rank_exits_without_mpi_finalize() {
+fn a_dvm_still_aborts_a_job_whose_rank_exits_without_mpi_finalize() {
     let host = Host::simulating("p4d");
     let _dvm = host.dvm();
     host.run(&format!("{MPICC} {} -o deserter", source("e2e/pmix/deserter.c"))).ok();
-    let outcome = host.run(&format!("{PRUN} -n 2 gpubroker-shim --ranks 2 ./deserter 2>&1"));
-    assert!(outcome.stdout.contains("improperly"), "{outcome:#?}");
-    host.becomes_idle();
+    for (words, said) in [
+        ("./deserter", "without MPI_Finalize"),
+        ("--pmix sh -c './deserter; exit $?'", "without MPI_Finalize"),
+        ("--ranks 2 ./deserter", "improperly"),
+    ] {
+        let outcome = host.run(&format!("{PRUN} -n 2 gpubroker-shim {words} 2>&1"));
+        assert!(outcome.stdout.contains(said), "{outcome:#?}");
+        host.becomes_idle();
+    }
+}
+
+#[test]
+#[cfg_attr(not(all(have_prrte, have_root)), ignore = "needs PRRTE and root")]
+fn a_rank_may_finalize_in_a_destructor_or_not_at_all_if_its_dvm_allows() {
+    for (is_lenient, ending) in [(false, "late"), (true, "never")] {
+        let mut host = Host::simulating("p4d");
+        if is_lenient {
+            host.set("PRTE_MCA_prte_allowed_exit_without_sync", "1");
+        }
+        let _dvm = host.dvm();
+        host.run(&format!("{MPICC} {} -o late", source("e2e/pmix/late.c"))).ok();
+        let outcome =
+            host.run(&format!("{PRUN} -n 2 gpubroker-shim sh -c './late {ending}; echo status $?'"));
+        assert_eq!(outcome.ok(), "status 0\nstatus 0");
+    }
 }
 
 #[test]
@@ -131,7 +153,7 @@ fn mpi_init_still_works_after_a_pmix_4_server_was_asked() {
     host.run(&format!("mpicc.openmpi {} -o barrier", source("support/barrier.c"))).ok();
     let launch = format!("{OPEN_MPI_4} -n 3 {ONLY_PMIX}");
     assert_eq!(host.run(&format!("{launch} gpubroker-shim ./barrier")).ok(), "3 ranks met");
-    host.run(&format!("{launch} sh -c 'gpubroker-shim hold one && gpubroker-shim hold two'")).ok();
+    host.run(&format!("{launch} sh -c 'gpubroker-shim hold one && for _ in 1 2 3 4 5 6 7 8; do gpubroker-shim true || exit; done && gpubroker-shim hold two'")).ok();
     for seats in ["one", "two"].map(|tag| host.seats(tag, 3)) {
         assert_eq!(column(&seats, "GPUBROKER_LEASE"), [seats[0].lease(); 3]);
     }

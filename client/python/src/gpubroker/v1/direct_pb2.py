@@ -15,7 +15,7 @@ _sym_db = _symbol_database.Default()
 from gpubroker.v1 import broker_pb2 as gpubroker_dot_v1_dot_broker__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19gpubroker/v1/direct.proto\x12\x0cgpubroker.v1\x1a\x19gpubroker/v1/broker.proto\"q\n\x0b\x44irectReply\x12-\n\x06update\x18\x01 \x01(\x0b\x32\x1b.gpubroker.v1.AcquireUpdateH\x00\x12*\n\x05\x65rror\x18\x02 \x01(\x0b\x32\x19.gpubroker.v1.DirectErrorH\x00\x42\x07\n\x05reply\">\n\x0b\x44irectError\x12\x0c\n\x04\x63ode\x18\x01 \x01(\x05\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x10\n\x08repeated\x18\x03 \x01(\x08\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19gpubroker/v1/direct.proto\x12\x0cgpubroker.v1\x1a\x19gpubroker/v1/broker.proto\"q\n\x0b\x44irectReply\x12-\n\x06update\x18\x01 \x01(\x0b\x32\x1b.gpubroker.v1.AcquireUpdateH\x00\x12*\n\x05\x65rror\x18\x02 \x01(\x0b\x32\x19.gpubroker.v1.DirectErrorH\x00\x42\x07\n\x05reply\"T\n\x0b\x44irectError\x12\x0c\n\x04\x63ode\x18\x01 \x01(\x05\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x10\n\x08repeated\x18\x03 \x01(\x08\x12\x14\n\x0cunknown_size\x18\x04 \x01(\x08\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -25,5 +25,5 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_DIRECTREPLY']._serialized_start=70
   _globals['_DIRECTREPLY']._serialized_end=183
   _globals['_DIRECTERROR']._serialized_start=185
-  _globals['_DIRECTERROR']._serialized_end=247
+  _globals['_DIRECTERROR']._serialized_end=269
 # @@protoc_insertion_point(module_scope)

@@ -14,11 +14,13 @@ class DirectReply(_message.Message):
     def __init__(self, update: _Optional[_Union[_broker_pb2.AcquireUpdate, _Mapping]] = ..., error: _Optional[_Union[DirectError, _Mapping]] = ...) -> None: ...
 
 class DirectError(_message.Message):
-    __slots__ = ("code", "message", "repeated")
+    __slots__ = ("code", "message", "repeated", "unknown_size")
     CODE_FIELD_NUMBER: _ClassVar[int]
     MESSAGE_FIELD_NUMBER: _ClassVar[int]
     REPEATED_FIELD_NUMBER: _ClassVar[int]
+    UNKNOWN_SIZE_FIELD_NUMBER: _ClassVar[int]
     code: int
     message: str
     repeated: bool
-    def __init__(self, code: _Optional[int] = ..., message: _Optional[str] = ..., repeated: bool = ...) -> None: ...
+    unknown_size: bool
+    def __init__(self, code: _Optional[int] = ..., message: _Optional[str] = ..., repeated: bool = ..., unknown_size: bool = ...) -> None: ...
