@@ -19,13 +19,18 @@ pub use history::{History, Profile, REMEMBERED};
 pub use pool::{OneNode, Pool};
 pub use snapshot::{Mode, Priority, Rules, Running, Snapshot, Waiting};
 
+use crate::placement::Share;
+
 /// A decision for every waiter.
 pub fn decide<P: Pool>(snapshot: &Snapshot<'_, P>) -> Outcome<P::Holding> {
-    pass::run(snapshot, false)
+    pass::run(snapshot, Share::NONE)
 }
 
 /// The same, but only as far as any can start.
 pub fn decide_starts<P: Pool>(snapshot: &Snapshot<'_, P>) -> Outcome<P::Holding> {
-    let may_start = |waiter: &Waiting<'_, _>| !waiter.is_held && snapshot.fits(waiter.demand, &snapshot.free);
-    if snapshot.waiting.iter().any(may_start) { pass::run(snapshot, true) } else { Outcome::new() }
+    let waiters = || snapshot.waiting.iter().filter(|waiter| !waiter.is_held);
+    match waiters().any(|waiter| snapshot.fits(waiter.demand, &snapshot.free)) {
+        true => pass::run(snapshot, waiters().map(|waiter| P::size(waiter.demand)).min().unwrap_or_default()),
+        false => Outcome::new(),
+    }
 }

@@ -45,8 +45,8 @@ struct Pass<'s, 'a, P: Pool> {
     outcome: Outcome<P::Holding>,
 }
 
-/// With `stops_early`, it ends once nothing more can start.
-pub(super) fn run<P: Pool>(snapshot: &Snapshot<'_, P>, stops_early: bool) -> Outcome<P::Holding> {
+/// It ends early once less than `least` is free.
+pub(super) fn run<P: Pool>(snapshot: &Snapshot<'_, P>, least: Share) -> Outcome<P::Holding> {
     let waiting = &snapshot.waiting;
     let mut pass = Pass::new(snapshot);
     let is_backfill = snapshot.rules.mode == Mode::Backfill;
@@ -70,7 +70,7 @@ pub(super) fn run<P: Pool>(snapshot: &Snapshot<'_, P>, stops_early: bool) -> Out
         ];
         for (round, indices) in rounds {
             for &index in indices {
-                if stops_early && P::total(&pass.free) == Share::NONE {
+                if P::total(&pass.free) < least {
                     return pass.outcome;
                 }
                 pass.visit(index, round);
