@@ -7,13 +7,15 @@ use crate::{
     Result,
     bench::Bench,
     peers::*,
-    process::time,
+    process::{output, seconds_of, time},
     report::{Verdict, pairs},
     sampling::Turns,
 };
 
 const SHELL: &str = "A script that calls `acquire` and `release`";
 const SHELL_FLOCK: &str = "One that calls `flock` and `flock -u`";
+const DETACHED: &str = "`gpubroker run --detach`, then `wait`";
+const SPOOLED: &str = "`tsp`, then `tsp -w`";
 const C: &str = "A C program that calls `gpubroker_init`";
 const PYTHON: &str = "A Python script that calls `use`";
 const PYTHON_FLOCK: &str = "One that calls `fcntl.flock`";
@@ -30,9 +32,15 @@ fn compare(bench: &Bench, gpus: usize, variables: usize) -> Result<()> {
     let (broker, python, seated) = (Broker::start(bench)?, Python::find(bench), bench.find("seated").ok());
     let variables = Vec::from_iter((0..variables).map(|at| (format!("VARIABLE_{at:03}"), "x".repeat(87))));
     let (amount, path) = (format!("--gpus={gpus}"), bench.full_path()?);
-    let run = |mut command: Command, arguments: &[&str]| {
-        time(command.envs(variables.iter().cloned()).env("PATH", &path).args(arguments))
+    let prepare = |mut command: Command, arguments: &[&str]| {
+        command.envs(variables.iter().cloned()).env("PATH", &path).args(arguments);
+        command
     };
+    let run = |command, arguments: &[&str]| time(&mut prepare(command, arguments));
+    let submit_and_wait = |submit, arguments: &[&str], wait, verb| {
+        seconds_of(|| run(wait, &[verb, output(&mut prepare(submit, arguments))?.trim()]))
+    };
+    let spooler = Spooler::start(bench, GPUS)?;
     let script = |line: &str| run(broker.command("bash")?, &["-ec", line]);
 
     let mut turns = Turns::new(bench.scaled(50), PAUSE);
@@ -51,9 +59,23 @@ fn compare(bench: &Bench, gpus: usize, variables: usize) -> Result<()> {
         let source = "import fcntl; fcntl.flock(open('gpu0.lock', 'w'), fcntl.LOCK_EX)";
         run(python.command(&broker)?, &["-c", source])
     });
+    turns.add(DETACHED, || {
+        let command = || broker.command("gpubroker");
+        submit_and_wait(command()?, &["run", "--detach", &amount, "true"], command()?, "wait")
+    });
+    turns.add_peer(SPOOLED, 1, &spooler, |tsp| {
+        submit_and_wait(tsp.command("tsp")?, &["-N", &gpus.to_string(), "true"], tsp.command("tsp")?, "-w")
+    });
     pairs(
         &turns.run()?,
-        &[[SHIM, FLOCK], [RUN, FLOCK], [C, FLOCK], [SHELL, SHELL_FLOCK], [PYTHON, PYTHON_FLOCK]],
+        &[
+            [SHIM, FLOCK],
+            [RUN, FLOCK],
+            [DETACHED, SPOOLED],
+            [C, FLOCK],
+            [SHELL, SHELL_FLOCK],
+            [PYTHON, PYTHON_FLOCK],
+        ],
     );
     Ok(())
 }
