@@ -1,7 +1,10 @@
-//! Several users' random launches, hooks, shells, deaths, orphans, suspended waiters, outsiders, drains, sick drivers, full disks and
-//! restarts.
+//! Several users' random launches, hooks, shells, deaths, orphans, suspended waiters, time limits,
+//! cancellations, outsiders, drains, sick drivers, full disks and restarts.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use fastrand::Rng;
 use gpubroker_proto::v1::{self, options::Amount};
@@ -23,6 +26,8 @@ struct Client {
     since: Moment,
     /// The id and ticket that it was last seen to wait with.
     place: Option<(Option<LeaseId>, Ticket)>,
+    /// This broker has told it to wait. Until then, it does not look whether the client is suspended.
+    is_told: bool,
 }
 
 struct Simulation {
@@ -32,7 +37,10 @@ struct Simulation {
     waiting: BTreeMap<CallId, Client>,
     /// Calls that have not reached the broker yet.
     arriving: Vec<CallId>,
+    /// What its owner has cancelled.
+    cancelled: BTreeSet<LeaseId>,
     grants: usize,
+    signals: usize,
     longest_wait: Duration,
     starved_after: Duration,
 }
@@ -46,7 +54,9 @@ impl Simulation {
             random: Rng::with_seed(seed),
             waiting: BTreeMap::new(),
             arriving: Vec::new(),
+            cancelled: BTreeSet::new(),
             grants: 0,
+            signals: 0,
             longest_wait: Duration::ZERO,
             starved_after,
         }
@@ -76,7 +86,11 @@ impl Simulation {
                     let ranks = self.start_task(call, grant.lease, grant.mark);
                     granted.entry(grant.lease).or_default().push(ranks);
                 }
+                Effect::Reply(call, Reply::Waiting { .. }) => {
+                    self.waiting.entry(call).and_modify(|client| client.is_told = true);
+                }
                 Effect::Reply(call, Reply::Refused(_)) => _ = self.waiting.remove(&call),
+                Effect::Signal(order) => self.signal(order.search.mark),
                 Effect::Watch(process) => _ = self.world.watched.insert(process),
                 Effect::Unwatch(process) => _ = self.world.watched.remove(&process),
                 Effect::Search(_) | Effect::Read(_) => self.world.questions.push(effect),
@@ -127,12 +141,46 @@ impl Simulation {
             (904..1100, Some((process, task))) => self.replace_hooks_seat(process, &task),
             (1100..1160, Some((process, task))) => self.acquire_again(process, &task),
             (1160..1200, _) => {
-                let queued = Vec::from_iter(self.waiting.values().filter(|client| client.place.is_some()));
+                let queued = Vec::from_iter(
+                    self.waiting.values().filter(|client| client.place.is_some() && client.is_told),
+                );
                 let process = self.random.choice(queued).and_then(|client| client.request.caller.process);
                 self.bench.stopped.0.lock().unwrap().extend(process.filter(|_| self.arriving.is_empty()));
             }
+            (1200..1260, _) => self.cancel(),
             _ => {}
         }
+    }
+
+    /// Any user tries it, on a lease or a waiter.
+    fn cancel(&mut self) {
+        let running = self.bench.ledger.leases().all().map(|lease| (lease.id, lease.uid));
+        let queued =
+            self.waiting.values().filter_map(|client| Some((client.place?.0?, client.request.key.uid)));
+        let Some((id, owner)) = self.random.choice(Vec::from_iter(running.chain(queued))) else { return };
+        let actor = Actor { uid: self.user(), is_admin: false, lineage: Vec::new(), started: self.bench.now };
+        self.cancelled.extend((actor.uid == owner).then_some(id));
+        let selection = Selection::Ids(vec![IdPrefix::parse(&id.to_string()).unwrap()]);
+        self.bench.call(Command::Cancel { actor, selection });
+    }
+
+    /// The seat's tasks take a while to end.
+    fn signal(&mut self, mark: Mark) {
+        let (leases, now) = (self.bench.ledger.leases(), self.bench.now);
+        let is_due = |lease: &Lease| {
+            self.cancelled.contains(&lease.id)
+                || lease.time_limit.is_some_and(|limit| lease.granted_at + limit <= now)
+        };
+        let has_a_cause =
+            |id| leases.all().any(|lease| is_due(lease) && leases.family(lease.id).contains(&id));
+        assert!(leases.lease_of(Some(mark)).is_none_or(has_a_cause), "a job was signalled without a cause");
+        let mut job = Vec::new();
+        for (&process, task) in self.world.tasks.iter_mut().filter(|(_, task)| task.marks[0] == mark) {
+            task.dies_at = task.dies_at.min(now + TICK * self.random.u32(..20));
+            job.push(process);
+        }
+        self.world.answers.push(Input::Signalled(mark, Signalled { job, shells: Vec::new() }));
+        self.signals += 1;
     }
 
     fn mend(&mut self) {
@@ -160,6 +208,8 @@ impl Simulation {
         let random = &mut self.random;
         let mut first = self.bench.request(uid, amount).with(|terms| {
             terms.timeout = (random.u8(..8) == 0).then(|| TICK * random.u32(..100));
+            terms.spec.options.time_limit =
+                (random.u8(..6) == 0).then(|| (TICK * random.u32(1..60)).try_into().unwrap());
             terms.origin.from_hook = random.u8(..4) == 0;
             if random.u8(..4) == 0 {
                 terms.spec.options.set_visibility(v1::Visibility::Launch);
@@ -210,7 +260,8 @@ impl Simulation {
     fn send(&mut self, request: Request, ranks: usize) {
         let call = CallId(self.bench.unique());
         self.arriving.push(call);
-        self.waiting.insert(call, Client { request, ranks, since: self.bench.now, place: None });
+        self.waiting
+            .insert(call, Client { request, ranks, since: self.bench.now, place: None, is_told: false });
     }
 
     fn spawn(&mut self, process: Process, uid: Uid, marks: Vec<Mark>) {
@@ -232,6 +283,12 @@ impl Simulation {
             !self.bench.stopped.is_stopped(request.caller.process.unwrap()),
             "a suspended waiter was granted"
         );
+        assert!(
+            !self.cancelled.contains(&id) || lease.termination.is_some(),
+            "a cancelled waiter was granted"
+        );
+        let limit = request.terms.as_ref().unwrap().spec.options.time_limit;
+        assert!(limit.is_none_or(|limit| lease.time_limit == limit.try_into().ok()), "a job lost its limit");
         let parent = lease.scope.and_then(|parent| self.bench.ledger.leases().seat(parent));
         assert!(
             seat.origin.asker.is_none()
@@ -241,6 +298,11 @@ impl Simulation {
         self.world.given.insert(mark, (lease.scope, seat.placement.holdings.clone()));
         let marks = self.bench.ledger.leases().outwards(mark).map(|seat| seat.mark).collect();
         self.spawn(request.caller.process.unwrap(), request.key.uid, marks);
+        // Only a signal ends it, so the run comes to rest only if none is lost. That needs searches that find it.
+        if limit.is_some() && !self.world.searches_may_miss {
+            let task = self.world.tasks.get_mut(&request.caller.process.unwrap()).unwrap();
+            task.dies_at = self.bench.now + Duration::from_secs(1 << 20);
+        }
         self.grants += 1;
         ranks
     }
@@ -254,6 +316,7 @@ impl Simulation {
         self.world.watched.clear();
         self.world.questions.clear();
         self.world.answers.clear();
+        self.waiting.values_mut().for_each(|client| client.is_told = false);
         self.arriving = self.waiting.keys().copied().collect();
     }
 
@@ -282,7 +345,7 @@ fn shell(process: Process) -> Option<Asker> {
 fn simulate(seed: u64, steps: usize, starved_after: Duration) {
     let mut run = Simulation::new(seed, starved_after);
     (0..steps).for_each(|_| run.step(true));
-    assert!(run.grants > steps / 50, "the load is real");
+    assert!(run.grants > steps / 50 && run.signals > steps / 1000, "the load is real");
 
     run.mend();
     let is_at_rest =
@@ -296,7 +359,10 @@ fn simulate(seed: u64, steps: usize, starved_after: Duration) {
     }
     check_is_empty(&run.bench.ledger);
     assert_eq!(Vec::from_iter(run.bench.disk.store.rows.keys()), ["drains"]);
-    println!("seed {seed}: {steps} steps, {} seats granted, longest wait {:?}", run.grants, run.longest_wait);
+    println!(
+        "seed {seed}: {steps} steps, {} seats granted, {} signals, longest wait {:?}",
+        run.grants, run.signals, run.longest_wait
+    );
 }
 
 #[test]
