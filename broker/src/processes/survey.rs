@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Cursor, belongs_to, cursor::Span, marks_of, polling::may_be_running};
+use super::{Cursor, belongs_to, cursor::Span, limit_mark, marks::named_mark, polling::may_be_running};
 use crate::ids::{BrokerTag, Mark, Uid};
 
 /// A pid is handed out before its process can be seen. So one without a process is tried again for this long.
@@ -31,16 +31,15 @@ impl Survey {
         let mut unseen = std::mem::take(&mut self.unseen);
         span.newest().for_each(|pid| _ = unseen.entry(pid).or_insert(began));
         self.marked.retain(|&(_, pid)| may_be_running(pid));
-        // `su` and `sudo` pass through root, and only root's jobs can become any user.
+        // A search reads the environment of no others either, unless they have the limit.
         let may_be_a_jobs = |pid| {
             users.contains(&Uid::ROOT) || users.iter().chain([&Uid::ROOT]).any(|&uid| belongs_to(pid, uid))
         };
         let pids = BTreeSet::from_iter(span.pids()?.into_iter().chain(unseen.keys().copied()));
         for pid in pids.into_iter().filter(|&pid| may_be_running(pid)) {
             unseen.remove(&pid);
-            if may_be_a_jobs(pid) {
-                self.marked.extend(marks_of(tag, pid)?.into_iter().map(|mark| (mark, pid)));
-            }
+            let named = if may_be_a_jobs(pid) { named_mark(tag, pid)? } else { None };
+            self.marked.extend(named.into_iter().chain(limit_mark(tag, pid)).map(|mark| (mark, pid)));
         }
         unseen.retain(|_, tried| began.duration_since(*tried) < FORKS_WITHIN);
         (self.until, self.unseen) = (Some(until), unseen);

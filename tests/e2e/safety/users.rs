@@ -168,3 +168,23 @@ fn another_users_request_does_not_wait_for_a_seat_that_it_keeps_itself() {
     host.becomes_idle();
     assert!(host.run("cat refusal").ok().contains("lasts as long as gpubroker (pid"));
 }
+
+#[test]
+#[cfg_attr(not(have_root), ignore = "needs root")]
+fn a_child_that_became_a_third_user_long_before_the_jobs_end_holds_the_lease_while_a_waiter_waits() {
+    let (host, _broker) = shared_node("");
+    let (child_gate, job_gate) = (host.gate("child"), host.gate("job"));
+    let may_switch = "--inh-caps=+setuid,+setgid --ambient-caps=+setuid,+setgid";
+    let script = format!("{BOB} setsid --fork hold child; seq 200 | xargs -n1 true; hold job");
+    let _job = host.start(&format!("{ALICE} {may_switch} gpubroker run --gpus 8 sh -c '{script}'"));
+    let child = host.seat("child").pid();
+    host.seat("job");
+    let next = host.start(&format!("{ALICE} gpubroker run true"));
+    next.says("waiting");
+    drop(job_gate);
+    host.status_when("the child alone", |status| {
+        status.leases[0].seats[0].processes.iter().map(|process| process.pid).eq([child])
+    });
+    drop(child_gate);
+    next.finish().ok();
+}
