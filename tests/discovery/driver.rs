@@ -175,8 +175,8 @@ fn only_hardware_xids_are_faults_and_one_refusal_silences_no_other_gpu() {
         [8, 13, 31, 43, 45, 63, 68, 92, 94, 109, 137, 48].into_iter().for_each(|xid| nvml.raise_xid(0, xid));
         nvml.set_lost(3, true);
         nvml.raise_xid(3, 79);
-        assert_eq!(next_fault(&found), Fault { gpus: vec![node.gpus[0].key], xid: 48, is_lost: false });
-        assert_eq!(next_fault(&found), Fault { gpus: vec![node.gpus[3].key], xid: 79, is_lost: true });
+        assert_eq!(next_fault(&found), Fault { gpus: vec![node.gpus[0].key], xid: Some(48), is_lost: false });
+        assert_eq!(next_fault(&found), Fault { gpus: vec![node.gpus[3].key], xid: Some(79), is_lost: true });
     });
 }
 

@@ -130,7 +130,8 @@ fn report_faults(driver: &Weak<Driver>, engine: &Handle) {
     while let Some(driver) = driver.upgrade() {
         let Some(driver::Fault { gpus, xid, is_lost }) = driver.next_fault(WAIT_FOR_FAULTS) else { continue };
         for gpu in gpus {
-            engine.tell(Input::Fault(gpu, Fault { reason: format!("Xid {xid}"), is_lost }));
+            let fault = xid.map_or_else(Fault::lost, |xid| Fault { reason: format!("Xid {xid}"), is_lost });
+            engine.tell(Input::Fault(gpu, fault));
         }
     }
 }

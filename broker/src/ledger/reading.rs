@@ -68,6 +68,12 @@ pub struct Fault {
     pub is_lost: bool,
 }
 
+impl Fault {
+    pub fn lost() -> Self {
+        Self { reason: "the driver lost it".to_owned(), is_lost: true }
+    }
+}
+
 impl Sensor {
     pub fn gpu(self) -> Option<GpuIndex> {
         match self {

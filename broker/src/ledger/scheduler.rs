@@ -140,18 +140,15 @@ impl Scheduler {
 }
 
 /// Whether the drivers have just been asked about these GPUs. The loss of an earlier GPU would renumber them,
-/// so those count too, unless a job is on them: its end, or its Xid, tells of the loss.
+/// so those count too, unless they are leased here and their driver reports faults by itself.
 fn check(cx: &mut Context, parts: &mut Parts, since: Moment, gpus: GpuSet) -> bool {
     let Some(last) = gpus.iter().last() else { return true };
-    let is_unused = |&gpu: &GpuIndex| {
-        parts
-            .book
-            .leases()
-            .resources(None)
-            .is_some_and(|all| all.taken.mean(&cx.node, gpu.into()) == Share::NONE)
-            && !parts.health.sharing.theirs().held.contains_key(&gpu)
+    let taken = parts.book.leases().resources(None).map(|node| &node.taken);
+    let is_watched = |gpu: GpuIndex| {
+        taken.is_some_and(|taken| taken.mean(&cx.node, gpu.into()) > Share::NONE)
+            && parts.health.drivers().unavailable_checks.get(&gpu).is_some_and(Vec::is_empty)
     };
-    let earlier: GpuSet = (0..last.0).map(GpuIndex).filter(is_unused).collect();
+    let earlier: GpuSet = (0..last.0).map(GpuIndex).filter(|&gpu| !is_watched(gpu)).collect();
     let slow = parts.health.readings.slow(cx.now, since);
     parts.health.readings.refresh(cx, since, gpus | earlier.without(slow))
 }

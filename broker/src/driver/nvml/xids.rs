@@ -13,7 +13,8 @@ const FELL_OFF_THE_BUS: u64 = 79;
 #[derive(Debug, PartialEq, Eq)]
 pub struct Fault {
     pub gpus: Vec<GpuKey>,
-    pub xid: u64,
+    /// `None` for a loss that no event told of.
+    pub xid: Option<u64>,
     /// Whether the driver has lost the GPU, and so may no longer count it.
     pub is_lost: bool,
 }
@@ -48,7 +49,9 @@ impl Xids {
         let Ok(Ok(xid)) = self.events.as_ref().map(|events| events.wait(limit)) else {
             // While a GPU is lost, every wait fails at once.
             thread::sleep(limit);
-            return None;
+            let lost =
+                self.gpus.iter().filter(|(_, (card, _))| card.uuid().is_err_and(|error| error.is_lost()));
+            return Some(Fault { gpus: lost.map(|(&key, _)| key).collect(), xid: None, is_lost: true });
         };
         let xid = xid.filter(|xid| !leaves_the_gpu_healthy(xid.number))?;
         let covers =
@@ -59,7 +62,7 @@ impl Xids {
                 && covers(xid.instance.compute, instance.compute)
         });
         let gpus = concerned.map(|(&key, _)| key).collect();
-        Some(Fault { gpus, xid: xid.number, is_lost: xid.number == FELL_OFF_THE_BUS })
+        Some(Fault { gpus, xid: Some(xid.number), is_lost: xid.number == FELL_OFF_THE_BUS })
     }
 }
 

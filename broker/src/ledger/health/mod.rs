@@ -113,7 +113,7 @@ impl Health {
     pub(super) fn read(&mut self, cx: &mut Context, sensor: Sensor, reading: Reading) {
         match (&reading, sensor) {
             (Reading::Lost, Sensor::Gpu(gpu)) => {
-                self.fault(cx, gpu, Fault { reason: "the driver lost it".to_owned(), is_lost: true });
+                self.fault(cx, gpu, Fault::lost());
             }
             (Reading::Usage(usage), Sensor::Gpu(gpu)) => {
                 let is_listed = |pid: &u32| usage.occupants.iter().any(|occupant| occupant.pid == *pid);

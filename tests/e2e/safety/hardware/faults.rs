@@ -95,3 +95,22 @@ fn the_loss_of_a_gpu_outside_the_pool_switches_the_others_to_uuids() {
     assert_eq!(Some(seat.get("CUDA_VISIBLE_DEVICES")), node.gpus[1].uuid.as_deref());
     assert_eq!(machine.status().gpus[0].state(), GpuState::NotInPool);
 }
+
+#[test]
+fn the_loss_of_a_gpu_that_another_brokers_job_is_on_switches_the_others_to_uuids() {
+    let node = cards(2);
+    let machine = Machine::new(&node, "", |_, _| {});
+    let neighbour = machine.neighbour();
+    let _job = neighbour.holding("gpubroker run --from 0", "job");
+    neighbour.seat("job");
+    machine.nvml.set_lost(0, true);
+    let seat = machine.granted("gpubroker run").remove(0);
+    assert_eq!(Some(seat.get("CUDA_VISIBLE_DEVICES")), node.gpus[1].uuid.as_deref());
+}
+
+#[test]
+fn a_loss_without_an_xid_is_noticed_though_nothing_asks_about_that_gpu() {
+    let machine = Machine::new(&cards(2), "", |_, _| {});
+    machine.nvml.set_lost(1, true);
+    machine.broker.says("the driver lost it");
+}
