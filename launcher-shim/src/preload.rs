@@ -23,7 +23,7 @@ use crate::{Failure, launch::pmix};
 const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/pmix.so"));
 
 #[derive(Parser)]
-#[command(next_help_heading = None, about = None, long_about = None)]
+#[command(next_help_heading = None)]
 pub struct PmixArgs {
     /// Publish each rank's GPUs and NICs through PMIx, for it and its peers to read with PMIx_Get
     #[arg(long, env = "GPUBROKER_PMIX", value_parser = BoolishValueParser::new())]

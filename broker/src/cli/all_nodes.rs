@@ -28,10 +28,11 @@ pub(super) type Answers<T> = Vec<(String, Result<T, String>)>;
 #[derive(clap::Args)]
 #[group(id = "nodes")]
 pub(super) struct Args {
-    /// Do this on every node of the allocation
+    /// Include every node of the allocation
     #[arg(long)]
     pub all_nodes: bool,
-    /// The allocation's directory [default: the one that `launch` has started, or that of this node's broker]
+    /// With --all-nodes, the allocation's directory [default: the one that `launch` has started, or that of
+    /// this node's broker]
     #[arg(long, env = "GPUBROKER_ALLOCATION", value_name = "DIR")]
     allocation: Option<PathBuf>,
 }

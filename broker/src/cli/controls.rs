@@ -10,22 +10,25 @@ use crate::text;
 #[derive(clap::Args)]
 #[group(required = true, multiple = false)]
 pub(super) struct CancelArgs {
-    /// Ids of waiters and leases, as `gpubroker status` shows them. Any unique prefix will do
+    /// The jobs' ids, as `gpubroker status` shows them. Any unique prefix will do
     #[arg(value_name = "ID")]
     ids: Vec<String>,
-    /// Yours of this name, as `gpubroker status` shows it, or of this program. For root and the broker's owner: everyone's
+    /// Cancel your jobs that have this name
+    ///
+    /// Give the whole name that `gpubroker status` shows, or the program of a job that has no --name. For root
+    /// and the broker's owner, it matches every user's jobs.
     #[arg(long, value_name = "NAME")]
     name: Option<String>,
-    /// All of yours
+    /// Cancel all your jobs
     #[arg(long)]
     mine: bool,
 }
 
 #[derive(clap::Args)]
 pub(super) struct PriorityArgs {
-    /// The waiter's id. Any unique prefix will do
+    /// The waiting job's id. Any unique prefix will do
     id: String,
-    /// Higher goes first. Requests have 0 unless they say otherwise
+    /// The new priority. Higher goes first, and jobs have 0 by default
     #[arg(value_name = "N", value_parser = options::priority, allow_negative_numbers = true)]
     priority: i32,
 }

@@ -41,13 +41,17 @@ pub(super) struct Args {
     /// How many ranks to start, on all hosts together
     #[arg(short = 'n', long, value_name = "RANKS", value_parser = options::positive)]
     ranks: u32,
-    /// Give each host this many ranks, and the last the rest [default: as many as fit]
+    /// Give each host this many ranks, and the last host the rest [default: as many as fit, on as few hosts as
+    /// possible]
     #[arg(long, value_name = "N", value_parser = options::positive)]
     ranks_per_node: Option<u32>,
-    /// Open MPI's or Hydra's mpirun, srun or prun, with arguments of your own [default: the first on PATH]
+    /// The launcher, with any arguments of your own, quoted as in a shell [default: the first of mpirun,
+    /// mpiexec, srun and prun on PATH]
     #[arg(long, env = "GPUBROKER_LAUNCHER", value_name = "\"PROGRAM ARGS...\"")]
     launcher: Option<String>,
     /// Print the launcher's command line, and neither wait nor run it
+    ///
+    /// The nodes' brokers are still started, since they know the GPUs.
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]
