@@ -104,8 +104,8 @@ fn a_container_that_is_closed_to_the_broker_is_taken_for_the_leases_until_that_e
 #[test]
 #[cfg_attr(not(all(have_tools, have_root)), ignore = "needs Podman and root")]
 fn podman_gets_its_lease_by_the_manuals_recipe() {
-    let manual = fs::read_to_string(repository().join("docs/containers.md")).unwrap();
-    let recipe = manual.split("```sh\n").find(|block| block.contains("podman run")).unwrap();
+    let manual = fs::read_to_string(repository().join("docs/reference/containers.md")).unwrap();
+    let recipe = manual.split("```sh own-test\n").nth(1).unwrap();
     let recipe = recipe
         .split("```")
         .next()

@@ -11,6 +11,7 @@ mod doctor;
 mod engines;
 mod hooks;
 mod launches;
+mod manual;
 mod placement;
 mod pmix;
 mod queue;

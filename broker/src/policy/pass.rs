@@ -1,4 +1,4 @@
-//! One look at the waiters, each in its turn. `docs/queue.md` gives the rule in words.
+//! One look at the waiters, each in its turn. `docs/reference/queue.md` gives the rule in words.
 
 use std::{collections::BTreeMap, time::Duration};
 

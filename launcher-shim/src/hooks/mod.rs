@@ -24,7 +24,7 @@ enum HookError {
     Shim(#[from] Failure),
     #[error("{}", first_paragraph(.0))]
     Options(#[from] clap::Error),
-    #[error("this is for {0} to call; see the page on hooks in gpubroker's manual")]
+    #[error("this is for {0} to call; see Hooks in docs/reference/launchers.md")]
     NotCalledBy(&'static str),
     #[error("Slurm cannot pass on {0}, whose value has a line break or is too long; change that")]
     CannotExport(String),

@@ -8,8 +8,8 @@ use super::*;
 #[cfg_attr(not(all(have_tools, have_root)), ignore = "needs protobuf and root")]
 fn the_manuals_engine_leases_on_another_node_from_inside_a_lease_on_its_own() {
     let cluster = Cluster::new(2);
-    let manual = fs::read_to_string(repository().join("docs/allocations.md")).unwrap();
-    let example = manual.split("```python\n").nth(1).unwrap().split("```").next().unwrap();
+    let manual = fs::read_to_string(repository().join("docs/api.md")).unwrap();
+    let example = manual.split("```python own-test\n").nth(1).unwrap().split("```").next().unwrap();
     cluster.write("engine.py", example);
     cluster.write("ssh", "#!/bin/sh\nexec on-node \"$@\"\n");
     cluster.write("train", "#!/bin/sh\necho $(hostname) $CUDA_VISIBLE_DEVICES\nexec hold train\n");
