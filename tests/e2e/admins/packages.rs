@@ -1,46 +1,37 @@
 //! Each way to install runs the main job, on a machine without the checkout or Rust.
 
 use std::{
-    fs,
+    env, fs,
     path::{Path, PathBuf},
-    process::Command,
-    sync::{LazyLock, Mutex},
+    sync::LazyLock,
 };
 
 use super::sandbox::{ALICE, ROOT, Sandbox};
 use crate::support::*;
 
-/// Builds from the tests' own artifacts, but puts the results aside: other tests are running theirs.
-fn build(command: &mut Command) {
-    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
-    let _turn = ONE_AT_A_TIME.lock();
-    let target = Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap();
-    command.env("CARGO_BUILD_BUILD_DIR", target).env("CARGO_TARGET_DIR", scratch("target"));
-    let output = command.output().unwrap();
-    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+fn built(name: &str) -> String {
+    static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
+        let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("packages");
+        if env::var_os("GPUBROKER_TEST_PACKAGES_ARE_BUILT").is_none() {
+            let output =
+                builder(repository().join("scripts/build-test-packages")).arg(&folder).output().unwrap();
+            assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        }
+        folder
+    });
+    FOLDER.join(name).display().to_string()
 }
-
-fn scratch(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_TARGET_TMPDIR")).join("packages").join(name)
-}
-
-static DIST: LazyLock<PathBuf> = LazyLock::new(|| {
-    let dist = scratch("dist");
-    fs::remove_dir_all(&dist).ok();
-    build(builder(repository().join("scripts/package")).arg("dev").arg(&dist));
-    dist
-});
 
 /// With the tarball's contents in its directory.
 fn host_with_tarball() -> Host {
     let host = Host::simulating("p4d");
-    host.run(&format!("tar -xf '{}'/*.tar.gz --strip-components 1", DIST.display())).ok();
+    host.run(&format!("tar -xf '{}'/*.tar.gz --strip-components 1", built("dist"))).ok();
     host
 }
 
 /// With the package whose name has this ending in its directory.
 fn sandbox_with(ending: &str, visible: &[&Path]) -> Sandbox {
-    let copy = format!("cp '{}'/*{ending} .", DIST.display());
+    let copy = format!("cp '{}'/*{ending} .", built("dist"));
     let sandbox = Sandbox::new(visible);
     sandbox.run(&copy).ok();
     sandbox
@@ -110,7 +101,7 @@ fn nothing_that_is_packaged_needs_a_glibc_after_2_28() {
         r#"#include <gpubroker.h>
            int main(void) { gpubroker_seat seat; return gpubroker_init("--gpus 3", &seat) ? 1 : seat.gpus; }"#,
     );
-    let cc = format!("ZIG_GLOBAL_CACHE_DIR={} python3 -m ziglang cc", scratch("zig").display());
+    let cc = format!("ZIG_GLOBAL_CACHE_DIR={} python3 -m ziglang cc", built("zig"));
     let link = "-target $(uname -m)-linux-gnu.2.28 -Iinclude app.c lib/libgpubroker.a -lunwind -o app";
     host.run(&format!("PATH={}/packaging/bin:$PATH {cc} {link}", tools().display())).ok();
     host.run("PATH=$PWD/bin:$PATH ./app").fails(3, &[]);
@@ -183,16 +174,8 @@ fn the_wheel_needs_neither_root_nor_rust() {
 #[test]
 #[cfg_attr(not(all(have_tools, have_root)), ignore = "needs Open MPI and root")]
 fn cargo_installs_both_binaries_from_git() {
-    let (url, root) = (format!("file://{}", repository().display()), scratch("installed"));
-    let mut install = builder(env!("CARGO"));
-    install.args(["install", "--locked", "--debug", "--force", "--git", &url, "--root"]).arg(&root);
-    // Cargo would take the clone's crates for the checkout's, and reuse either for the other. With a
-    // setting of their own they stay apart, and share only the dependencies.
-    for setting in ["profile.dev.overflow-checks=false", r#"profile.dev.package."*".overflow-checks=true"#] {
-        install.args(["--config", setting]);
-    }
-    build(&mut install);
+    let root = built("installed");
     let sandbox = Sandbox::new(&[]);
-    sandbox.run(&format!("cp -r '{}/bin' cargo-bin", root.display())).ok();
+    sandbox.run(&format!("cp -r '{root}/bin' cargo-bin")).ok();
     two_launches_share_a_p4d(&sandbox, "$PWD/cargo-bin");
 }

@@ -35,7 +35,10 @@ fn contend(cluster: &Cluster, mpirun: &str, round: usize, count: usize, command:
 }
 
 fn launches_in_opposite_orders_all_finish(mpirun: &str, mpicc: &str) {
-    let cluster = Cluster::new(2);
+    let mut cluster = Cluster::new(2);
+    // Otherwise MPICH's ranks spin while they set up shared memory, and every rank probes the hardware.
+    cluster.host.set("MPIR_CVAR_NOLOCAL", "1");
+    cluster.host.set("HWLOC_COMPONENTS", "-x86,-linuxio");
     cluster.write("arrive", ARRIVE);
     cluster.run(&format!("{mpicc} {}/tests/support/barrier.c -o barrier", repository().display())).ok();
     for (round, count) in std::iter::repeat_n(2, 20).chain(std::iter::repeat_n(10, 20)).enumerate() {

@@ -33,15 +33,16 @@ pub const PATIENCE: Duration = Duration::from_secs(120);
 
 #[track_caller]
 pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + PATIENCE;
-    let mut pause = Duration::from_millis(1);
+    let (start, mut pause) = (Instant::now(), Duration::from_millis(1));
     loop {
         if let Some(found) = probe() {
             return found;
         }
-        assert!(Instant::now() < deadline, "gave up waiting for {what}");
+        assert!(start.elapsed() < PATIENCE, "gave up waiting for {what}");
         thread::sleep(pause);
-        pause = (pause * 2).min(Duration::from_millis(25));
+        // Many probes start processes, which over a long wait would take a core from the other tests.
+        let longest = (start.elapsed() / 10).clamp(Duration::from_millis(25), Duration::from_millis(250));
+        pause = (pause * 2).min(longest);
     }
 }
 
@@ -64,7 +65,7 @@ pub fn builder(program: impl AsRef<OsStr>) -> Command {
 #[track_caller]
 pub fn other_tests_pass(arguments: &str, variables: &[(&str, &Path)]) {
     let mut tests = Command::new(env::current_exe().unwrap());
-    tests.args(arguments.split(' ')).arg("--test-threads=4").envs(variables.iter().copied());
+    tests.args(arguments.split(' ')).envs(variables.iter().copied());
     let output = tests.output().unwrap();
     let report = String::from_utf8_lossy(&output.stdout);
     assert!(output.status.success() && !report.contains(" 0 passed"), "{report}");
