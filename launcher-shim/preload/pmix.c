@@ -18,7 +18,8 @@
 #pragma weak dlclose
 #pragma weak dlopen
 #pragma weak dlsym
-/* Only glibc has it. */
+/* Only glibc has it, and the packages are built with the headers of musl. */
+int on_exit(void (*handler)(int, void *), void *argument);
 #pragma weak on_exit
 
 enum { PMIX_SUCCESS = 0, PMIX_ERR_INIT = -31, PMIX_STRING = 3, PMIX_GLOBAL = 3 };
