@@ -7,7 +7,7 @@ use super::{
     CliError,
     background::describe_exit,
     call, print,
-    status_view::{between, end_cause, gpus, user},
+    status_view::{between, end_cause, gpus_of_seats, user},
     table::{Screen, Sheet},
 };
 use crate::view::json;
@@ -52,7 +52,7 @@ pub(super) fn run(args: &Args, location: Location) -> Result<(), CliError> {
                 .unwrap_or_default(),
             lease.id.clone(),
             user(lease.uid),
-            screen.label(&gpus(lease.seats.iter().flat_map(|seat| &seat.gpus))),
+            screen.label(&gpus_of_seats(lease.seats.iter())),
             lease.seats.len().to_string(),
             between(lease.requested_at, lease.granted_at),
             between(lease.granted_at, lease.ended_at),
@@ -60,6 +60,7 @@ pub(super) fn run(args: &Args, location: Location) -> Result<(), CliError> {
             lease.exit.map(describe_exit).unwrap_or_default(),
             screen.label(&lease.name),
         ]);
+        sheet.name_last_row(9, &lease.name);
     }
     print(&sheet.render(screen))
 }

@@ -1,7 +1,7 @@
 //! The text of `gpubroker status`: the GPUs, then the queue, then the leases.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     time::{Duration, SystemTime},
 };
 
@@ -125,6 +125,9 @@ fn gpu_table(status: &v1::Status, screen: Screen) -> Sheet {
             },
         ]);
         sheet.colour_last_row(3, colour);
+        if let Some(first) = entry.lease_ids.first().and_then(|id| leases.get(id.as_str())) {
+            sheet.name_last_row(8, &first.name);
+        }
     }
     sheet
 }
@@ -209,6 +212,7 @@ fn queue_table(runs: &[&[v1::Waiter]], screen: Screen) -> Sheet {
             },
         ]);
         sheet.colour_last_row(0, Color::DarkYellow);
+        sheet.name_last_row(1, &waiter.name);
     }
     sheet
 }
@@ -240,10 +244,10 @@ fn lease_table(status: &v1::Status, screen: Screen, rows: usize) -> Sheet {
         let others = pending.len();
         pending.extend(children_of(&lease.id, depth + 1));
         let indent = if depth == 0 { String::new() } else { ">".repeat(depth) + " " };
-        let gpus = gpus(live_seats(lease).flat_map(|seat| &seat.gpus));
+        let (name, gpus) = (indent + &lease.name, gpus_of_seats(live_seats(lease)));
         sheet.row([
             lease.id.clone(),
-            screen.label(&(indent + &lease.name)),
+            screen.label(&name),
             screen.label(&user(lease.uid)),
             screen.label(&gpus),
             live_seats(lease).count().to_string(),
@@ -254,6 +258,7 @@ fn lease_table(status: &v1::Status, screen: Screen, rows: usize) -> Sheet {
             end_cause(lease),
             held_by(lease, pending.len() > others),
         ]);
+        sheet.name_last_row(1, &name);
     }
     sheet
 }
@@ -301,6 +306,13 @@ pub(super) fn end_cause(lease: &v1::Lease) -> String {
         (Some(it), _) if it.cause() == v1::TerminationCause::Idle => "idle limit".to_owned(),
         (Some(_), _) => "time limit".to_owned(),
     }
+}
+
+/// Their own, or else those of the lease that they joined.
+pub(super) fn gpus_of_seats<'a>(seats: impl Iterator<Item = &'a v1::Seat>) -> String {
+    let seats = Vec::from_iter(seats);
+    let joined = BTreeSet::from_iter(seats.iter().flat_map(|seat| &seat.joined_gpus).copied());
+    if joined.is_empty() { gpus(seats.iter().flat_map(|seat| &seat.gpus)) } else { text::ranges(joined) }
 }
 
 /// Such as `0-3`, `2.1` for a tile, or `4 (0.5)` for a share.

@@ -1,6 +1,6 @@
 //! Tables that fit the terminal, and stay plain and whole in a pipe.
 
-use std::{env, io};
+use std::{collections::BTreeMap, env, io};
 
 use comfy_table::{
     Attribute, Cell, CellAlignment, Color, ColumnConstraint, ContentArrangement, Row, Table, presets,
@@ -48,6 +48,8 @@ pub(super) struct Sheet {
     columns: Vec<(&'static str, u8)>,
     is_abridged: bool,
     rows: Vec<(Vec<String>, Option<Highlight>)>,
+    /// By row: a column, and the whole name whose label that cell starts with.
+    names: BTreeMap<usize, (usize, String)>,
 }
 
 /// A column, and its colour.
@@ -80,7 +82,11 @@ impl Screen {
 
     /// Escapes a name, and cuts it so that one long name does not crowd out the other columns.
     pub(super) fn label(self, name: &str) -> String {
-        let room = self.width.map_or(usize::MAX, |width| usize::from(width / 5).clamp(10, 40));
+        self.label_with(name, 0)
+    }
+
+    fn label_with(self, name: &str, spare: usize) -> String {
+        let room = self.width.map_or(usize::MAX, |width| usize::from(width / 5).clamp(10, 40) + spare);
         text::shorten(&text::plain(name), room)
     }
 
@@ -100,7 +106,7 @@ impl Screen {
 
 impl Sheet {
     pub(super) fn new(columns: &[(&'static str, u8)]) -> Self {
-        Self { columns: columns.to_vec(), is_abridged: false, rows: Vec::new() }
+        Self { columns: columns.to_vec(), is_abridged: false, rows: Vec::new(), names: BTreeMap::new() }
     }
 
     /// On a terminal, each row is cut after a few lines.
@@ -119,6 +125,11 @@ impl Sheet {
         }
     }
 
+    /// The cell starts with this name's label, which grows into whatever width the table leaves unused.
+    pub(super) fn name_last_row(&mut self, column: usize, name: &str) {
+        self.names.insert(self.rows.len().saturating_sub(1), (column, name.to_owned()));
+    }
+
     pub(super) fn len(&self) -> usize {
         self.rows.len()
     }
@@ -132,7 +143,15 @@ impl Sheet {
         let mut table = screen.table();
         let title = |&column: &usize| Cell::new(self.columns[column].0).add_attribute(Attribute::Bold);
         table.set_header(shown.iter().map(title));
-        for (cells, highlight) in &self.rows {
+        let spare =
+            last_width.zip(shown.last()).map_or(0, |(left, &last)| left.saturating_sub(self.width(last)));
+        for (index, (cells, highlight)) in self.rows.iter().enumerate() {
+            let mut cells = cells.clone();
+            if let Some((column, name)) = self.names.get(&index)
+                && let Some(rest) = cells[*column].strip_prefix(&screen.label(name))
+            {
+                cells[*column] = screen.label_with(name, spare) + rest;
+            }
             let mut row = Row::from(shown.iter().map(|&column| match highlight {
                 Some((highlighted, colour)) if *highlighted == column => {
                     Cell::new(&cells[column]).fg(*colour)
@@ -157,11 +176,18 @@ impl Sheet {
         table.trim_fmt() + "\n"
     }
 
+    fn content_width(&self, column: usize) -> usize {
+        self.rows.iter().map(|(cells, _)| cells[column].width()).max().unwrap_or(0)
+    }
+
+    fn width(&self, column: usize) -> usize {
+        self.content_width(column).max(self.columns[column].0.len())
+    }
+
     /// The columns that have content and fit, and the width that is left for the last of them.
     /// That is `None` on a terminal so narrow that all must wrap.
     fn arrange(&self, screen: Screen) -> (Vec<usize>, Option<usize>) {
-        let content = |column: usize| self.rows.iter().map(|(cells, _)| cells[column].width()).max();
-        let width = |column: usize| content(column).unwrap_or(0).max(self.columns[column].0.len());
+        let width = |column: usize| self.width(column);
         let available = screen.width.map_or(usize::MAX, usize::from);
         let left_for_last = |shown: &[usize]| {
             let (&last, others) = shown.split_last()?;
@@ -172,7 +198,7 @@ impl Sheet {
         };
         let drop_order = |column: &usize| self.columns[*column].1;
         let mut shown: Vec<usize> =
-            (0..self.columns.len()).filter(|&column| content(column) > Some(0)).collect();
+            (0..self.columns.len()).filter(|&column| self.content_width(column) > 0).collect();
         while left_for_last(&shown).is_none()
             && let Some(dropped) = shown.iter().copied().max_by_key(drop_order)
             && drop_order(&dropped) > 0

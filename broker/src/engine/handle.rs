@@ -16,13 +16,14 @@ use tokio_stream::Stream;
 use super::counters::Counters;
 use crate::{
     driver::Driver,
-    ids::CallId,
+    ids::{CallId, LeaseId},
     ledger::{Command, Glance, Input, Reading, Reply, Sensor},
     placement::Node,
     sequencer::{News, PartId},
 };
 
 const REPLY_BACKLOG: usize = 8;
+const NOTICE_BACKLOG: usize = 1024;
 
 pub type SequencerLink = mpsc::UnboundedSender<(PartId, News)>;
 
@@ -30,6 +31,7 @@ pub type SequencerLink = mpsc::UnboundedSender<(PartId, News)>;
 pub struct Handle {
     messages: mpsc::UnboundedSender<Message>,
     last_call: Arc<AtomicU64>,
+    notices: broadcast::Sender<(LeaseId, Arc<str>)>,
 }
 
 pub(super) enum Message {
@@ -69,7 +71,7 @@ pub struct Replies {
 impl Handle {
     pub(super) fn new() -> (Self, mpsc::UnboundedReceiver<Message>) {
         let (messages, inbox) = mpsc::unbounded_channel();
-        (Self { messages, last_call: Arc::default() }, inbox)
+        (Self { messages, last_call: Arc::default(), notices: broadcast::channel(NOTICE_BACKLOG).0 }, inbox)
     }
 
     pub fn call(&self, command: Command) -> Replies {
@@ -94,6 +96,20 @@ impl Handle {
         let (sender, events) = oneshot::channel();
         self.post(Message::Subscribe(sender));
         events.await.ok()
+    }
+
+    /// What could not be written to a job's stderr, from now on.
+    pub fn notices(&self) -> broadcast::Receiver<(LeaseId, Arc<str>)> {
+        self.notices.subscribe()
+    }
+
+    pub(super) fn pass_on(&self, lease: LeaseId, notice: &str) {
+        self.notices.send((lease, notice.into())).ok();
+    }
+
+    /// Returns once the engine has gone.
+    pub async fn closed(self) {
+        self.messages.closed().await;
     }
 
     pub async fn glance(&self) -> Option<(Glance, Counters)> {

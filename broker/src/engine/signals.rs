@@ -17,7 +17,8 @@ pub(super) fn send(engine: Handle, tag: BrokerTag, orders: Vec<Signalling>) {
             searches.iter().map(|_| Found::default()).collect()
         });
         for (order, found) in orders.iter().zip(found) {
-            let signalled = processes::signal_seat(order, [found.outside_windows, found.in_windows].concat());
+            let found = [found.outside_windows, found.in_windows].concat();
+            let signalled = processes::signal_seat(order, found, |text| engine.pass_on(order.lease, text));
             if order.signal != Signal::Warn {
                 engine.tell(Input::Signalled(order.search.mark, signalled));
             }

@@ -38,6 +38,8 @@ pub struct Intent {
     pub cpus: CpuIntent,
     /// The GPUs that its caller has leased before.
     pub earlier_gpus: BTreeSet<GpuIndex>,
+    /// The only GPUs that its caller can still use itself. Empty: any.
+    pub started_gpus: BTreeSet<GpuIndex>,
     /// The leases that its caller keeps while it waits.
     pub kept_leases: BTreeSet<LeaseId>,
 }

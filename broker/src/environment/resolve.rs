@@ -136,8 +136,10 @@ pub fn resolve(
         cpuset: cpus.limit.clone(),
         affinity,
     };
-    let earlier_gpus = Some(&caller.earlier_gpus).filter(|list| !list.is_empty());
-    let earlier_gpus = earlier_gpus.and_then(|list| select_gpus(inventory, list).ok()).unwrap_or_default();
+    let [earlier_gpus, started_gpus] = [&caller.earlier_gpus, &caller.started_gpus].map(|list| {
+        let list = Some(list).filter(|list| !list.is_empty());
+        list.and_then(|list| select_gpus(inventory, list).ok()).unwrap_or_default()
+    });
     let kept_leases = caller.kept_lease_ids.iter().filter_map(|id| id.parse().ok()).collect();
     Ok((
         ask,
@@ -152,6 +154,7 @@ pub fn resolve(
             joins,
             wants_uuids: options.uuids,
             earlier_gpus,
+            started_gpus,
             kept_leases,
         },
     ))

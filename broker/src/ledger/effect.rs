@@ -69,6 +69,7 @@ pub enum Reply {
 #[derive(Debug)]
 pub struct Signalling {
     pub signal: Signal,
+    pub lease: LeaseId,
     pub search: Search,
     pub command: Option<Process>,
     pub granted_at: Moment,

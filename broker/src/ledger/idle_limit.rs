@@ -2,18 +2,22 @@
 //!
 //! It sets no deadline of its own, since only the readings that keep coming can show that a job is idle.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use super::{
+    book::Book,
     context::Context,
     lease::{Cause, GRACE, Lease},
     parts::Parts,
     queue::Depth,
     scope::Scope,
-    termination,
+    termination::{self, Holders},
 };
 use crate::{
-    ids::{LeaseId, Moment},
+    ids::{LeaseId, Moment, Process},
     policy, text,
 };
 
@@ -37,21 +41,24 @@ impl IdleLimit {
         }
         self.next_look = cx.now + LOOK_AT_MOST_EVERY;
         let notice = (self.limit / 2).min(LONGEST_NOTICE);
-        let wanted = parts.scope(cx, None).map(|node| in_the_way(&node, self.limit - notice));
+        let wanted = parts.scope(cx, None).map(|node| in_the_way(&node, &parts.book, self.limit - notice));
         let (wanted, book) = (wanted.unwrap_or_default(), &mut parts.book);
         let leases = book.leases().within(None).map(|lease| (lease.id, lease.activity.ends_at));
         for (id, ends_at) in Vec::from_iter(leases) {
-            match (ends_at, wanted.contains(&id)) {
-                (Some(_), false) => book.set_idle_end(id, None),
-                (Some(at), true) if at <= cx.now => termination::begin(cx, book, id, Cause::Idle),
-                (None, true) => {
+            match (ends_at, wanted.get(&id)) {
+                (Some(_), None) => book.set_idle_end(id, None),
+                (Some(at), Some(holders)) if at <= cx.now => {
+                    holders.iter().for_each(|(&mark, &holder)| book.make_command(cx, mark, holder));
+                    termination::begin(cx, book, id, Cause::Idle);
+                }
+                (None, Some(holders)) => {
                     book.set_idle_end(id, Some(cx.now + notice));
                     let warning = format!(
                         "gpubroker: lease {id} is not using its GPUs, and another job waits for them; unless \
                          it uses them, it will be ended in {} (serve --idle-limit)\n",
                         text::duration(notice)
                     );
-                    termination::warn(cx, book, id, warning);
+                    termination::warn(cx, book, id, warning, holders);
                 }
                 _ => {}
             }
@@ -60,13 +67,23 @@ impl IdleLimit {
 }
 
 /// The fewest of the leases that have been idle this long, without which as many waiters would start as
-/// without them all.
-fn in_the_way(node: &Scope<'_>, idle_for: Duration) -> BTreeSet<LeaseId> {
+/// without them all. Each comes with the holders that must end with it.
+fn in_the_way(node: &Scope<'_>, book: &Book, idle_for: Duration) -> BTreeMap<LeaseId, Holders> {
     let leases = || node.leases.within(None).filter(|_| node.queue.all().len() > 0);
-    let is_idle = |lease: &&Lease| lease.termination.is_none() && lease.idle_for(node.now) >= Some(idle_for);
-    let mut idle = Vec::from_iter(leases().filter(is_idle));
+    let is_idle = |lease: &Lease| lease.idle_for(node.now) >= Some(idle_for);
+    // A holder's end would be that of its other leases too.
+    let has_no_work = |holder: Process| {
+        book.kept_by(holder).filter_map(|mark| node.leases.seat(mark)).all(|(lease, _)| is_idle(lease))
+    };
+    let may_end = |lease: &&Lease| {
+        lease.termination.is_none()
+            && is_idle(lease)
+            && node.observer.may_signal(lease.uid)
+            && computing_holders(node, lease).into_values().all(has_no_work)
+    };
+    let mut idle = Vec::from_iter(leases().filter(may_end));
     if idle.is_empty() {
-        return BTreeSet::new();
+        return BTreeMap::new();
     }
     // A job that outlives SIGKILL may never free its GPUs.
     let is_ending = |lease: &&Lease| lease.termination.is_some_and(|it| node.now < it.kill_at() + GRACE);
@@ -82,7 +99,13 @@ fn in_the_way(node: &Scope<'_>, idle_for: Duration) -> BTreeSet<LeaseId> {
             idle = others;
         }
     }
-    idle.iter().map(|lease| lease.id).collect()
+    idle.iter().map(|lease| (lease.id, computing_holders(node, lease))).collect()
+}
+
+/// Left alone, as an engine is, they would stay on the GPUs as outsiders.
+fn computing_holders(node: &Scope<'_>, lease: &Lease) -> Holders {
+    let seats = lease.holding_seats();
+    seats.filter_map(|seat| Some((seat.mark, node.health.computing_holder(node.now, seat)?))).collect()
 }
 
 fn starts_without(node: &Scope<'_>, gone: &[&Lease]) -> BTreeSet<LeaseId> {

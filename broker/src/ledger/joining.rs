@@ -37,7 +37,7 @@ pub(super) fn acquire(
     let (refusal, launch) = match admission::admit(&cx.node, book.leases(), request) {
         Err(rejected) => rejected,
         Ok(member) if pending.retry(cx, call, &member) => return Ok(()),
-        Ok(member) => {
+        Ok(mut member) => {
             if let Some(mark) = book.seat_of(&member.key) {
                 return grant::repeat(cx, book, health, (call, &member), mark);
             }
@@ -52,6 +52,10 @@ pub(super) fn acquire(
                 match member.membership.clone() {
                     Some(launch) => gather(cx, parts, &launch, Ok(member)),
                     None => {
+                        let scope = parts.scope(cx, member.scope);
+                        if let Some(ask) = scope.and_then(|it| returning::on_started_gpus(&it, &member)) {
+                            member.ask = ask;
+                        }
                         let id = parts.new_id();
                         enqueue(cx, parts, id, vec![member]);
                     }

@@ -87,6 +87,8 @@ pub struct Origin {
     pub command: Option<Process>,
     /// The seat that its caller ran in. One without GPUs is not the seat that it is served from.
     pub inside: Option<Mark>,
+    /// The GPUs of the lease that it named, if it runs on them and takes nothing.
+    pub joined: Vec<GpuIndex>,
     /// Hashes of the launcher variables that it saw, which its descendants inherit.
     pub claims: Vec<u64>,
     /// A hash of its options, which a retry must repeat.

@@ -21,8 +21,9 @@ const NO_GPUS: Invalid =
 pub(super) fn seat<'a>(leases: &'a Leases, uid: Uid, typed: &str) -> Result<&'a Seat, Refusal> {
     let unknown = || Refusal::UnknownLease(typed.chars().take(64).collect());
     let lease = IdPrefix::parse(typed).and_then(|prefix| leases.get(prefix.whole()?));
-    match lease.filter(|lease| lease.termination.is_none()).ok_or_else(unknown)? {
-        lease if lease.uid != uid => Err(Refusal::NotYours(lease.id)),
+    match lease.ok_or_else(unknown)? {
+        lease if lease.uid != uid => Err(Refusal::NotYoursToRunIn(lease.id)),
+        lease if lease.termination.is_some() => Err(Refusal::Ending(lease.id)),
         lease => seat_of(leases, lease).ok_or(NO_GPUS.into()),
     }
 }

@@ -1,6 +1,6 @@
 //! What the ledger may ask about a process. No event reports these things, and the answers never block.
 
-use crate::ids::{Mark, Process};
+use crate::ids::{Mark, Process, Uid};
 
 pub trait Observer: Send + Sync {
     /// `None` once it has ended.
@@ -15,6 +15,11 @@ pub trait Observer: Send + Sync {
     /// Whether two processes are workers of one pool, or one of them is the pool's owner.
     fn are_fellows(&self, _: Process, _: Process) -> bool {
         false
+    }
+
+    /// Whether the broker can end that user's processes.
+    fn may_signal(&self, _: Uid) -> bool {
+        true
     }
 
     /// The number in its resource limit, which may be any broker's mark.

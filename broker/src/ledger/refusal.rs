@@ -172,6 +172,12 @@ pub enum Refusal {
     #[error("{0} belongs to another user; ask them, or root")]
     NotYours(LeaseId),
 
+    #[error("lease {0} belongs to another user, and only they can run in it; take a lease of your own")]
+    NotYoursToRunIn(LeaseId),
+
+    #[error("lease {0} is ending, and takes no new command; ask for a new one")]
+    Ending(LeaseId),
+
     #[error("lease {0} has no time to live, so it needs no renewal")]
     NotRenewable(LeaseId),
 }

@@ -9,6 +9,7 @@ use super::{
     health::Intruded,
     lease::{Holder, Life},
     queue::{Lane, Waiter},
+    request::Member,
     scope::{Scope, Start},
 };
 use crate::{
@@ -51,6 +52,17 @@ pub(super) fn narrowed(scope: &Scope<'_>, book: &Book) -> Vec<(LeaseId, Demand)>
         Some((waiter.id, scope.demand(&[&ask]).ok()?))
     };
     waiters(scope).filter_map(narrow).collect()
+}
+
+/// The ask of a caller that says where CUDA has started. A driver shows no context before the first work.
+/// What could never fit there is taken to be for a task.
+pub(super) fn on_started_gpus(scope: &Scope<'_>, member: &Member) -> Option<Ask> {
+    let started = Some(&member.intent.started_gpus).filter(|gpus| !gpus.is_empty())?;
+    let mut ask = member.ask.clone();
+    ask.allowed.retain(|device| started.contains(&device.gpu));
+    ask.narrowed_by.push("the GPUs on which it has started CUDA".to_owned());
+    let fits = Demand::within_limit(scope.node, &scope.resources, &BTreeSet::new(), None, &[&ask]).is_ok();
+    fits.then_some(ask)
 }
 
 /// The first waiter that fits once the GPUs that only it and its fellows are on count as free.

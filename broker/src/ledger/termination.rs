@@ -2,7 +2,7 @@
 //!
 //! Signals free nothing. The lease ends as any other does, once its processes have.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use super::{
     book::{Book, Leases},
@@ -12,11 +12,14 @@ use super::{
     lease::{Cause, GRACE, Lease, Life, Seat, Termination},
     refusal::Refusal,
 };
-use crate::ids::{LeaseId, Process};
+use crate::ids::{LeaseId, Mark, Process};
 
 /// SIGKILL is repeated for what was forked meanwhile, and ever more rarely for what is stuck in the kernel.
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+
+/// Holders that count as their seats' jobs, though they did not ask to.
+pub(super) type Holders = BTreeMap<Mark, Process>;
 
 /// Ends the lease's job and those started in it. One that is being ended keeps its cause and its time.
 pub(super) fn begin(cx: &mut Context, book: &mut Book, id: LeaseId, cause: Cause) {
@@ -28,12 +31,12 @@ pub(super) fn begin(cx: &mut Context, book: &mut Book, id: LeaseId, cause: Cause
     for member in Vec::from_iter(leases().filter(|lease| lease.termination.is_none()).map(|lease| lease.id)) {
         book.set_termination(cx, member, Termination { cause, since: cx.now });
         let notice = book.leases().get(member).filter(|_| member == id).map(|lease| notice(lease, cause));
-        send(cx, book, member, Signal::Term, notice);
+        send(cx, book, member, Signal::Term, notice, &Holders::new());
     }
 }
 
-pub(super) fn warn(cx: &mut Context, book: &Book, id: LeaseId, warning: String) {
-    send(cx, book, id, Signal::Warn, Some(warning));
+pub(super) fn warn(cx: &mut Context, book: &Book, id: LeaseId, warning: String, holders: &Holders) {
+    send(cx, book, id, Signal::Warn, Some(warning), holders);
 }
 
 pub(super) fn act_on_deadlines(cx: &mut Context, book: &mut Book) {
@@ -44,7 +47,7 @@ pub(super) fn act_on_deadlines(cx: &mut Context, book: &mut Book) {
         };
         let overdue = cx.now.since(termination.kill_at());
         book.signal_again_at(id, cx.now + overdue.clamp(SHORTEST_PAUSE, LONGEST_PAUSE));
-        send(cx, book, id, Signal::Kill, None);
+        send(cx, book, id, Signal::Kill, None, &Holders::new());
     }
 }
 
@@ -96,16 +99,25 @@ fn is_asked_by(seat: &Seat, actor: &Actor) -> bool {
     seat.origin.command.into_iter().chain(asker).any(|process| actor.lineage.contains(&process))
 }
 
-fn send(cx: &mut Context, book: &Book, id: LeaseId, signal: Signal, mut notice: Option<String>) {
+fn send(
+    cx: &mut Context,
+    book: &Book,
+    id: LeaseId,
+    signal: Signal,
+    mut notice: Option<String>,
+    holders: &Holders,
+) {
     let Some(lease) = book.leases().get(id) else { return };
     for seat in lease.seats.iter().filter(|seat| seat.is_live()) {
+        let command = seat.origin.command.or(holders.get(&seat.mark).copied());
         cx.effects.extend(book.search_for(seat.mark).map(|mut search| {
             // A script that is in the seat must not go on to its next command.
             search.known.extend(seat.origin.asker.iter().map(|asker| asker.process));
             Effect::Signal(Box::new(Signalling {
                 signal,
+                lease: id,
                 search,
-                command: seat.origin.command.filter(|command| !seat.spared.contains(command)),
+                command: command.filter(|command| !seat.spared.contains(command)),
                 granted_at: lease.granted_at,
                 notice: notice.take(),
             }))

@@ -3,7 +3,7 @@
 use super::{cursor, lineage, name, stat};
 use crate::{
     clock,
-    ids::{Mark, Process},
+    ids::{Mark, Process, Uid},
     ledger::Observer,
 };
 
@@ -25,6 +25,10 @@ impl Observer for Kernel {
         a.zip(b).is_some_and(|(a, b)| {
             a.pgrp == b.pgrp && a.comm == b.comm && (a.ppid == b.ppid || a.ppid == b.pid || a.pid == b.ppid)
         })
+    }
+
+    fn may_signal(&self, uid: Uid) -> bool {
+        super::may_signal(uid)
     }
 
     fn mark(&self, process: Process) -> Option<Mark> {

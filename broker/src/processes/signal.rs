@@ -35,7 +35,8 @@ pub fn may_signal(uid: Uid) -> bool {
 /// Signals the seat's command and the processes that were `found` with its mark. It can block.
 ///
 /// An interactive shell that only took the mark on, with `eval`, ignores SIGTERM and never gets SIGKILL.
-pub fn signal_seat(order: &Signalling, mut found: Vec<Process>) -> Signalled {
+/// A notice that cannot be written to the job's stderr goes to `pass_on`, before any signal.
+pub fn signal_seat(order: &Signalling, mut found: Vec<Process>, pass_on: impl FnOnce(&str)) -> Signalled {
     let uid = order.search.uid;
     found.extend(order.command);
     // The broker does nothing that the job's user could not do.
@@ -51,8 +52,10 @@ pub fn signal_seat(order: &Signalling, mut found: Vec<Process>) -> Signalled {
             && is_interactive_shell(process.pid, uid)
     };
     let (shells, job): (Vec<_>, Vec<_>) = found.iter().copied().partition(is_spared);
-    if let Some((notice, &first)) = order.notice.as_ref().zip(found.first()) {
-        write_to_stderr(first, uid, notice).ok();
+    if let Some((notice, &first)) = order.notice.as_ref().zip(found.first())
+        && write_to_stderr(first, uid, notice).is_err()
+    {
+        pass_on(notice);
     }
     if let Some(shell) = typing_shell(order) {
         send(shell, kernel::Signal::INT).ok();
@@ -93,7 +96,7 @@ fn send(process: Process, signal: kernel::Signal) -> Result<(), Errno> {
     }
 }
 
-/// A job replaces the command that asked for its GPUs, so nothing else is left to tell its user.
+/// A job replaces the command that asked for its GPUs, so often nothing else is left to tell its user.
 fn write_to_stderr(process: Process, uid: Uid, text: &str) -> io::Result<()> {
     let link = format!("/proc/{}/fd/2", process.pid);
     // This opens nothing yet, and pins the file between the checks and the write.
@@ -104,7 +107,7 @@ fn write_to_stderr(process: Process, uid: Uid, text: &str) -> io::Result<()> {
     )?);
     let is_for_writing = fs::symlink_metadata(&link)?.mode() & libc::S_IWUSR != 0;
     if !is_for_writing || pinned.metadata()?.uid() != uid.0 || !is_still(process) {
-        return Ok(());
+        return Err(io::ErrorKind::PermissionDenied.into());
     }
     let mut options = File::options();
     options.append(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY);

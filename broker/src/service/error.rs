@@ -98,6 +98,7 @@ fn code_of(refusal: &Refusal) -> Code {
         | HeldByRanksChild(_)
         | InsideAnotherBrokersLease
         | NotRenewable(_)
+        | Ending(_)
         | NotIdle
         | StillWaiting(_)
         | Running(_)
@@ -118,7 +119,7 @@ fn code_of(refusal: &Refusal) -> Code {
         RanksDisagree(_) | KeyInUse | AmbiguousId { .. } => Code::InvalidArgument,
         Withdrawn | Cancelled | CancelledByAdmin(_) | Superseded => Code::Cancelled,
         NothingToReattach | UnknownLease(_) | NotAnId(_) | UnknownName(_) => Code::NotFound,
-        NotYours(_) => Code::PermissionDenied,
+        NotYours(_) | NotYoursToRunIn(_) => Code::PermissionDenied,
         TooMany(_) | TooDeep | NotStored(_) | DrainNotStored(_) => Code::ResourceExhausted,
     }
 }

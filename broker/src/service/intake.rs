@@ -88,6 +88,7 @@ pub(super) fn spec(
     within_limit("the size in bytes of the GPU and NIC variables", environment_bytes, MAX_ENVIRONMENT_BYTES)?;
     within_limit("the length of the list of GPUs", options.from.len(), MAX_LIST_BYTES)?;
     within_limit("the length of the list of earlier GPUs", caller.earlier_gpus.len(), MAX_LIST_BYTES)?;
+    within_limit("the length of the list of started GPUs", caller.started_gpus.len(), MAX_LIST_BYTES)?;
     within_limit("the number of kept leases", caller.kept_lease_ids.len(), MAX_LIST_BYTES)?;
     within_limit("the length in bytes of the name", options.name.len(), MAX_NAME_BYTES)?;
     // Its devices are another node's unless it looked where the broker does.
@@ -181,6 +182,7 @@ fn terms(
                 _ => None,
             },
             inside: None,
+            joined: Vec::new(),
             claims: launch::fingerprints(launch.as_ref()),
             options: (!reattach).then(|| stable_hash(&repeated.encode_to_vec())),
             asker,

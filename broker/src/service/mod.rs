@@ -147,6 +147,7 @@ fn actor(peer: &Peer) -> Actor {
 impl Broker for Service {
     type AcquireStream = BoxStream<v1::AcquireUpdate>;
     type WatchStream = BoxStream<v1::Event>;
+    type WatchNoticesStream = BoxStream<v1::Notice>;
 
     async fn acquire(&self, request: Request<v1::AcquireRequest>) -> Answer<Self::AcquireStream> {
         // A rank that is past the connection limit must reach the ledger, for its launch to fail with it.
@@ -211,6 +212,15 @@ impl Broker for Service {
 
     async fn watch(&self, request: Request<v1::WatchRequest>) -> Answer<Self::WatchStream> {
         Ok(Response::new(self.watchers.start(&self.engine, open(request)?.0.uid).await?))
+    }
+
+    async fn watch_notices(
+        &self,
+        request: Request<v1::WatchNoticesRequest>,
+    ) -> Answer<Self::WatchNoticesStream> {
+        let (peer, message) = open(request)?;
+        let lease = self.id(&message.lease_id).await?;
+        Ok(Response::new(self.watchers.notices(&self.engine, peer.uid, lease)?))
     }
 
     async fn get_status(&self, request: Request<v1::GetStatusRequest>) -> Answer<v1::Status> {

@@ -99,6 +99,7 @@ pub fn seat(inventory: &Inventory, seat: &Seat) -> v1::Seat {
     v1::Seat {
         state: state.into(),
         processes: named(seat.processes()),
+        joined_gpus: seat.origin.joined.iter().map(|gpu| gpu.0.into()).collect(),
         asker: seat
             .origin
             .asker

@@ -1,6 +1,6 @@
 //! One request, from the queue to its release.
 
-use std::{mem, sync::Arc};
+use std::{future, mem, sync::Arc};
 
 use gpubroker_client::{
     Client, Error, Lease, describe_caller,
@@ -8,7 +8,10 @@ use gpubroker_client::{
 };
 use prost::Message;
 use pyo3::prelude::*;
-use tokio::{sync::Mutex, task::JoinHandle};
+use tokio::{
+    sync::Mutex,
+    task::{self, JoinHandle, JoinSet},
+};
 use tonic::Code;
 
 use crate::{
@@ -27,9 +30,31 @@ pub struct Claim {
 
 enum Stage {
     /// The task's result is the lease, unless that was refused.
-    Asked { task: JoinHandle<Option<(Arc<Client>, Lease)>>, key: String },
+    Asked { task: JoinHandle<Option<Held>>, key: String },
     /// What a further release is about. After a refusal, whatever has the key is somebody else's.
     Released(Option<Target>),
+}
+
+struct Held {
+    lease: Lease,
+    /// It keeps the connection for other calls to share, and ends when this is dropped.
+    _relay: JoinSet<()>,
+}
+
+impl Held {
+    /// Writes to stderr what a broker of another user cannot. A notebook shows that under a cell.
+    fn new(client: Arc<Client>, lease: Lease) -> Self {
+        let (id, mut relay) = (lease.id().to_owned(), JoinSet::new());
+        // Not through `io::stderr`, whose lock a forked child could find taken.
+        let write = |text: String| {
+            task::spawn_blocking(move || rustix::io::write(rustix::stdio::stderr(), text.as_bytes()));
+        };
+        relay.spawn(async move {
+            client.follow_notices(&id, write).await;
+            future::pending().await
+        });
+        Self { lease, _relay: relay }
+    }
 }
 
 #[pymethods]
@@ -44,10 +69,10 @@ impl Claim {
             let acquire = async {
                 let client = address.client()?;
                 let lease = client.acquire_reporting(message.into(), |waiting| inbox.update(waiting)).await?;
-                Ok((client, lease))
+                Ok(Held::new(client, lease))
             };
             let held = acquire.await.map_err(|error| inbox.finish(Err(error))).ok()?;
-            inbox.finish(Ok(held.1.grant().encode_to_vec()));
+            inbox.finish(Ok(held.lease.grant().encode_to_vec()));
             Some(held)
         })?;
         let stage = Owned::new(Arc::new(Mutex::new(Stage::Asked { task, key })));
@@ -74,7 +99,7 @@ async fn release(address: &Address, stage: &mut Stage, force: bool) -> Result<Ve
         Stage::Asked { task, key } => {
             task.abort();
             match task.await {
-                Ok(held) => (held.as_ref().map(|(_, lease)| Target::LeaseId(lease.id().to_owned())), held),
+                Ok(held) => (held.as_ref().map(|held| Target::LeaseId(held.lease.id().to_owned())), held),
                 // A grant may have crossed the cancellation on its way.
                 Err(_) => (Some(Target::RequestKey(key)), None),
             }

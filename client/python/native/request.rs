@@ -8,6 +8,7 @@ use clap::{
 };
 use gpubroker_client::v1::{self, acquire_request::Holder};
 use gpubroker_launcher_shim::options::{self, SeatArgs};
+use prost::Message;
 use pyo3::prelude::*;
 
 use crate::errors::InvalidRequest;
@@ -34,6 +35,8 @@ pub struct Request {
     ttl: Option<f64>,
     #[pyo3(set)]
     earlier_gpus: String,
+    #[pyo3(set)]
+    started_gpus: String,
     #[pyo3(set)]
     kept_lease_ids: Vec<String>,
 }
@@ -66,8 +69,16 @@ impl Request {
             holder_is_job: false,
             ttl: None,
             earlier_gpus: String::new(),
+            started_gpus: String::new(),
             kept_lease_ids: Vec::new(),
         })
+    }
+
+    /// Equal for two requests that ask for the same, however they wrote it and however they wait.
+    #[getter]
+    fn wanted(&self) -> Vec<u8> {
+        let amount = self.options.amount.or(Some(v1::options::Amount::Gpus(1)));
+        v1::Options { amount, timeout: None, priority: 0, ..self.options() }.encode_to_vec()
     }
 }
 
@@ -80,9 +91,10 @@ impl Request {
         let ttl = self.ttl.and_then(|seconds| std::time::Duration::try_from_secs_f64(seconds).ok());
         let clock = ttl.map(|ttl| Holder::TimeToLive(ttl.try_into().unwrap_or_default()));
         let (earlier_gpus, kept_lease_ids) = (self.earlier_gpus.clone(), self.kept_lease_ids.clone());
+        let started_gpus = self.started_gpus.clone();
         v1::AcquireRequest {
             options: Some(self.options()),
-            caller: caller.map(|caller| v1::Caller { earlier_gpus, kept_lease_ids, ..caller }),
+            caller: caller.map(|caller| v1::Caller { earlier_gpus, started_gpus, kept_lease_ids, ..caller }),
             request_key: match self.key.as_str() {
                 "" => uuid::Uuid::new_v4().to_string(),
                 key => key.to_owned(),

@@ -177,7 +177,47 @@ def test_a_lease_that_only_an_enclosing_block_could_satisfy_fails(node):
         assert first.id in [lease.id for lease in gpubroker.leases()]
     with pytest.raises(gpubroker.Unsatisfiable, match="caller's own lease"):
         asyncio.run(nested())
+    with gpubroker.lease(gpus=4), pytest.raises(gpubroker.Unsatisfiable, match="caller's own lease"):
+        asyncio.run(gpubroker.aio.acquire())
     node.becomes_idle()
+
+
+def test_a_blocking_call_fails_behind_any_task_of_its_event_loop_and_a_task_waits_for_another(node):
+    async def hold(is_held):
+        with gpubroker.lease(gpus=4):
+            is_held.set()
+            await asyncio.Event().wait()
+
+    async def main():
+        is_held = asyncio.Event()
+        holder = asyncio.create_task(hold(is_held))
+        await is_held.wait()
+        with pytest.raises(gpubroker.Unsatisfiable, match="caller's own lease"):
+            gpubroker.acquire()
+        async with gpubroker.aio.lease(on_wait=lambda waiting: waiting.announce and holder.cancel()):
+            pass
+
+    asyncio.run(main())
+
+
+def test_a_programs_only_thread_does_not_wait_for_what_it_has_acquired(node):
+    program = node.python("gpubroker.acquire(gpus=4); gpubroker.acquire()")
+    assert "caller's own lease" in program.communicate()[1]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "async def main():\n"
+        "    async with gpubroker.aio.lease(gpus=4): await asyncio.gather(gpubroker.aio.acquire())\n"
+        "asyncio.run(main())",
+        "threading.Thread(target=input).start(); gpubroker.acquire(gpus=4); gpubroker.acquire()",
+    ],
+)
+def test_a_wait_for_an_own_lease_that_may_yet_be_released_is_announced(node, source):
+    program = node.python(f"import asyncio, gpubroker.aio, threading\n{source}")
+    line = program.stderr.readline()
+    assert f"this program's own lease {gpubroker.leases()[0].id}" in line
 
 
 def test_calls_give_up_on_a_frozen_broker_and_a_waiter_without_a_timeout_does_not(node):

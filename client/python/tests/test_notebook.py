@@ -33,6 +33,7 @@ class Notebook:
 def notebook(node, monkeypatch):
     monkeypatch.setenv("IPYTHONDIR", str(node.folder))
     monkeypatch.setenv("JUPYTER_DATA_DIR", str(node.folder))
+    monkeypatch.setenv("JPY_SESSION_NAME", "/home/alice/work/Fine tuning.ipynb")
     notebook = Notebook(node.folder)
     yield notebook
     notebook.client.stop_channels()
@@ -42,7 +43,7 @@ def notebook(node, monkeypatch):
 def test_a_cell_that_is_run_again_takes_nothing_more_and_a_restart_gives_all_back(node, notebook):
     for _ in range(3):
         assert notebook.run("gpubroker.use(gpus=2)\n!echo $CUDA_VISIBLE_DEVICES") == "0,1"
-    assert len(gpubroker.leases()) == 1
+    assert [lease.label for lease in gpubroker.leases()] == ["Fine tuning.ipynb"]
     notebook.kernel.restart_kernel(now=True)
     node.becomes_idle()
 

@@ -1,5 +1,7 @@
 //! The connection, and the calls that need more than the generated stub.
 
+use std::time::Duration;
+
 use gpubroker_proto::v1::{
     self, acquire_update::Update, broker_client::BrokerClient, release_request::Target,
     reservations_client::ReservationsClient,
@@ -11,7 +13,7 @@ use tonic::{
 };
 
 use crate::{
-    ConnectError, Error, Lease, Location, Request,
+    ConnectError, Error, Lease, Location, Origin, Request,
     connect::{Backoff, connect_async},
     options,
     patience::Patience,
@@ -110,6 +112,28 @@ impl Client {
     /// Events from now on. The stream fails if the broker restarts.
     pub async fn watch(&self) -> Result<Streaming<v1::Event>, Error> {
         self.call(|mut stub| async move { stub.watch(v1::WatchRequest {}).await }).await
+    }
+
+    /// Passes on each line that the broker has for a lease's job and cannot write to its stderr, such as the
+    /// idle limit's warning. It rides out restarts, and goes on until it is dropped or the broker refuses it.
+    pub async fn follow_notices(&self, lease_id: &str, mut on_notice: impl FnMut(String)) {
+        // The user's own broker can write there, and one that was stopped is not to be started for this.
+        if self.location().is_none_or(|location| matches!(location.origin, Origin::Private(_))) {
+            return;
+        }
+        let request = &v1::WatchNoticesRequest { lease_id: lease_id.to_owned() };
+        loop {
+            match self.call(|mut stub| async move { stub.watch_notices(request.clone()).await }).await {
+                Ok(mut notices) => {
+                    while let Ok(Some(notice)) = notices.message().await {
+                        on_notice(notice.text);
+                    }
+                }
+                Err(Error::Connect(_) | Error::Interrupted(_) | Error::Silent(_)) => {}
+                Err(_) => return,
+            }
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
     }
 
     /// Makes any call of the API, again if the connection breaks under it.

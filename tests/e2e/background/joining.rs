@@ -25,6 +25,18 @@ fn commands_run_side_by_side_on_all_of_the_lease_and_keep_it() {
     guest.finish().ok();
     host.becomes_idle();
     host.run(&format!("gpubroker run --lease {id} true")).fails(125, &["no lease"]);
+    let history = host.run("gpubroker history").stdout;
+    assert!(history.lines().any(|line| line.ends_with("hold guest") && line.contains(" 1-2 ")), "{history}");
+}
+
+#[test]
+fn a_lease_that_is_ending_says_so() {
+    let host = Host::simulating("perlmutter");
+    let _gate = host.gate("job");
+    let id = detach(&host, "env --ignore-signal=TERM hold job");
+    host.seat("job");
+    host.run(&format!("gpubroker cancel {id}")).ok();
+    host.run(&format!("gpubroker run --lease {id} true")).fails(125, &["is ending"]);
 }
 
 #[test]
@@ -103,6 +115,8 @@ fn only_its_user_may_run_in_a_lease() {
     let (host, _broker) = shared_node("");
     let _holder = host.holding(&format!("{ALICE} gpubroker run"), "holder");
     let inside = format!("gpubroker run --lease {} true", host.seat("holder").lease());
-    host.run(&format!("{BOB} {inside}")).fails(125, &["another user"]);
+    for other in [BOB, ""] {
+        host.run(&format!("{other} {inside}")).fails(125, &["another user, and only they can run in it"]);
+    }
     host.run(&format!("{ALICE} {inside}")).ok();
 }

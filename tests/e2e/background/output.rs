@@ -32,6 +32,22 @@ fn a_chosen_file_is_replaced_and_found_from_any_directory() {
 }
 
 #[test]
+fn a_named_pipes_reader_is_waited_for_aloud_and_an_interruption_leaves_nothing() {
+    let host = Host::simulating("perlmutter");
+    host.run("mkfifo pipe").ok();
+    let start = || {
+        let starter = host.start("XDG_STATE_HOME=$PWD/state exec gpubroker run -d -o pipe seq 100000");
+        starter.says("waiting for something to read the pipe");
+        starter
+    };
+    start().kill();
+    assert_eq!(host.run("find . -name '.new-*'").ok(), "");
+    let starter = start();
+    assert_eq!(host.run("tail -n 1 pipe").ok(), "100000");
+    starter.finish().ok();
+}
+
+#[test]
 #[cfg_attr(not(have_root), ignore = "needs root")]
 fn other_users_see_a_jobs_status_but_can_neither_read_its_output_nor_set_that() {
     let (host, _broker) = shared_node("");

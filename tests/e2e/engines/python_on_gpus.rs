@@ -90,3 +90,58 @@ fn use_steers_cuda_unless_that_has_started_on_other_gpus() {
         "[2]"
     );
 }
+
+#[test]
+#[cfg_attr(not(have_tools), ignore = "needs Python and CUDA's header")]
+fn a_worker_waits_for_the_gpu_on_which_it_started_cuda_though_it_has_no_context() {
+    let machine = with_python(runtimes::machine(&inventory("perlmutter")));
+    machine.write(
+        "worker.py",
+        "import ctypes, gpubroker, os, sys\n\
+         def ask(**options):\n    \
+             try:\n        \
+                 with gpubroker.lease(timeout=0, **options) as lease: return lease.gpus\n    \
+             except gpubroker.TimedOut: return 'waits'\n\
+         blocker = gpubroker.acquire(among=0, ttl='1h')\n\
+         with gpubroker.lease(among=2) as lease:\n    \
+             before = os.environ.copy(); os.environ.update(lease.env)\n    \
+             ctypes.CDLL('libcuda.so.1').cuInit(0)\n\
+         os.environ.clear(); os.environ.update(before)\n\
+         alone = ask()\n\
+         gpubroker.acquire(among=2, ttl='1h')\n\
+         print(alone, ask(), ask(among='1-3'), ask(among=3), ask(gpus=2), file=sys.stderr)\n\
+         os._exit(0)",
+    );
+    let outcome = machine.run(&format!("{PYTHON} worker.py"));
+    assert_eq!(outcome.stderr.trim(), "[2] waits waits [3] [1, 3]");
+}
+
+#[test]
+#[cfg_attr(not(have_tools), ignore = "needs Python")]
+fn the_idle_limit_ends_a_holder_that_is_on_its_gpus_unless_it_has_work_elsewhere() {
+    let prepare = |_: &_, nvml: &fake_nvml::FakeNvml| nvml.set_utilization(3, 90);
+    let machine = with_python(Machine::new(&inventory("perlmutter"), "--idle-limit 10s", prepare));
+    let start = |gpus: &[usize]| {
+        let program = format!(
+            "import gpubroker, signal, sys; [gpubroker.acquire(among=gpu) for gpu in {gpus:?}]; \
+             print(\"granted\", file=sys.stderr); signal.pause()"
+        );
+        let holder = machine.start(&format!("exec {PYTHON} -c '{program}'"));
+        holder.says("granted");
+        holder
+    };
+    let (computing, mut engine, mut busy) = (start(&[0]), start(&[1]), start(&[2, 3]));
+    machine.nvml.set_processes(0, &[computing.pid()]);
+    machine.nvml.set_processes(2, &[busy.pid()]);
+    let [first, second, mut third] =
+        [0, 1, 2].map(|gpu| machine.start(&format!("gpubroker run --from {gpu} true")));
+    computing.says("it will be ended in 5s");
+    assert!(computing.finish().stderr.contains("sending SIGTERM"));
+    machine.nvml.set_processes(0, &[]);
+    [first, second].into_iter().for_each(|waiter| _ = waiter.finish().ok());
+    assert!(!engine.has_ended() && !busy.has_ended() && !third.has_ended());
+    assert_eq!(busy.stderr().trim(), "granted");
+    machine.status_when("only the busy holder's leases", |status| {
+        status.leases.len() == 2 && status.leases.iter().all(|lease| lease.termination.is_none())
+    });
+}

@@ -4,9 +4,12 @@ use std::{
     env,
     fs::{self, DirBuilder, File},
     io,
-    os::unix::fs::{DirBuilderExt, OpenOptionsExt, symlink},
+    os::unix::fs::{DirBuilderExt, FileTypeExt, OpenOptionsExt, symlink},
     path::{self, Path, PathBuf},
 };
+
+use gpubroker_launcher_shim::say;
+use rustix::fs::{OFlags, fcntl_setfl};
 
 use super::{error::JobError, record::Record};
 use crate::{ids::IdPrefix, text};
@@ -18,6 +21,29 @@ const OUTPUT: &str = "output";
 const NAMED: usize = 10;
 
 pub(super) struct Directory(PathBuf);
+
+pub(super) struct ChosenOutput<'a>(&'a Path, File);
+
+impl<'a> ChosenOutput<'a> {
+    /// Like a shell, it waits for a named pipe's reader.
+    pub(super) fn open(path: &'a Path) -> Result<Self, JobError> {
+        let is_a_pipe = || fs::metadata(path).is_ok_and(|it| it.file_type().is_fifo());
+        let opened = match open_output(path, libc::O_NONBLOCK) {
+            Ok(file) => fcntl_setfl(&file, OFlags::APPEND).map(|()| file).map_err(io::Error::from),
+            Err(error) if error.raw_os_error() == Some(libc::ENXIO) && is_a_pipe() => {
+                say(format!(
+                    "waiting for something to read the pipe {}",
+                    text::plain(&path.to_string_lossy())
+                ));
+                open_output(path, 0)
+            }
+            failed => failed,
+        };
+        opened
+            .map(|file| Self(path, file))
+            .map_err(|source| JobError::CannotWrite { path: path.into(), source })
+    }
+}
 
 impl Directory {
     /// It has no id yet.
@@ -63,8 +89,8 @@ impl Directory {
     }
 
     /// For a job that never got an id.
-    pub(super) fn discard(self) {
-        fs::remove_dir_all(self.0).ok();
+    pub(super) fn discard(&self) {
+        fs::remove_dir_all(&self.0).ok();
     }
 
     pub(super) fn create_record(&self) -> Result<Record, JobError> {
@@ -75,18 +101,15 @@ impl Directory {
         File::open(self.0.join(RECORD)).map(Record).map_err(|source| self.failed(source))
     }
 
-    /// It appends, so that the job does not overwrite what the broker tells it.
-    pub(super) fn create_output(&self, chosen: Option<&Path>) -> Result<File, JobError> {
-        let mut options = File::options();
-        options.append(true).create(true).mode(0o600).custom_flags(libc::O_NOCTTY);
+    pub(super) fn create_output(&self, chosen: Option<ChosenOutput<'_>>) -> Result<File, JobError> {
         let own = self.0.join(OUTPUT);
-        let Some(chosen) = chosen else { return options.open(own).map_err(|source| self.failed(source)) };
-        let file =
-            options.open(chosen).map_err(|source| JobError::CannotWrite { path: chosen.into(), source })?;
-        path::absolute(chosen)
-            .and_then(|chosen| symlink(chosen, own))
-            .map_err(|source| self.failed(source))?;
-        Ok(file)
+        let created = match chosen {
+            None => open_output(&own, 0),
+            Some(ChosenOutput(path, file)) => {
+                path::absolute(path).and_then(|to| symlink(to, own)).map(|()| file)
+            }
+        };
+        created.map_err(|source| self.failed(source))
     }
 
     pub(super) fn output_path(&self) -> PathBuf {
@@ -97,6 +120,11 @@ impl Directory {
     pub(super) fn failed(&self, source: io::Error) -> JobError {
         JobError::Directory { path: self.0.parent().unwrap_or(&self.0).into(), source }
     }
+}
+
+/// It appends, so that the job does not overwrite what the broker tells it.
+fn open_output(path: &Path, flags: i32) -> io::Result<File> {
+    File::options().append(true).create(true).mode(0o600).custom_flags(libc::O_NOCTTY | flags).open(path)
 }
 
 /// Not beside the socket: a private broker's directory is in memory, and the service's is not the user's.

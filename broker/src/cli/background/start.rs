@@ -17,7 +17,7 @@ use rustix::{
 };
 
 use super::{
-    directory::Directory,
+    directory::{ChosenOutput, Directory},
     error::JobError,
     record::{Entry, Record},
     supervisor,
@@ -39,14 +39,18 @@ pub struct Job {
     output: Option<File>,
     /// Its pipe and its stderr. It returns when the pipe closes, as it does at the exec.
     starter: Option<(PipeWriter, OwnedFd)>,
+    /// The supervisor waits for this to close.
+    _unstarted: PipeWriter,
 }
 
 /// The process must have only one thread.
 pub fn detach(output: Option<&Path>, location: &Location) -> Result<Side, JobError> {
     keep_only_standard_descriptors()?;
     processes::allow_waiting();
+    // This can wait, so nothing is made before it that an interruption would leave behind.
+    let chosen = output.map(ChosenOutput::open).transpose()?;
     let directory = Directory::create()?;
-    let files = directory.create_record().and_then(|record| Ok((record, directory.create_output(output)?)));
+    let files = directory.create_record().and_then(|record| Ok((record, directory.create_output(chosen)?)));
     let (record, output) = match files {
         Ok(files) => files,
         Err(error) => {
@@ -68,8 +72,9 @@ pub fn detach(output: Option<&Path>, location: &Location) -> Result<Side, JobErr
     drop(answer);
     // With no terminal, no logout sends a SIGHUP.
     setsid().map_err(io::Error::from)?;
+    let (started, _unstarted) = io::pipe()?;
     if let Some(job) = fork()? {
-        return Err(supervisor::exec(job, &record, location).into());
+        return Err(supervisor::exec(job, supervisor::Files { started, record, output }, location).into());
     }
     // A signal to the job's process group must not reach the supervisor.
     setsid().map_err(io::Error::from)?;
@@ -79,7 +84,7 @@ pub fn detach(output: Option<&Path>, location: &Location) -> Result<Side, JobErr
         record.append(&entry).map_err(|source| directory.failed(source))?;
     }
     let starter = Some((pipe, io::stderr().as_fd().try_clone_to_owned()?));
-    Ok(Side::Job(Box::new(Job { directory, record, output: Some(output), starter })))
+    Ok(Side::Job(Box::new(Job { directory, record, output: Some(output), starter, _unstarted })))
 }
 
 impl Job {
@@ -102,7 +107,10 @@ impl Job {
     /// Has a failure shown by the starter, if that is still there.
     pub fn return_to_starter(&mut self) {
         if let Some((mut pipe, stderr)) = self.starter.take() {
-            pipe.write_all(b" failed").ok();
+            // A starter that was interrupted cannot do this, and has told nobody of the job.
+            if pipe.write_all(b" failed").is_err() {
+                self.directory.discard();
+            }
             dup2_stderr(stderr).ok();
         }
     }

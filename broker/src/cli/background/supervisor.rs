@@ -1,12 +1,13 @@
-//! A background job's parent, which waits for it and notes how it ended. It is in no lease, so whatever
-//! becomes of it, no GPU waits for it.
+//! A background job's parent, which waits for it and notes how it ended. It also writes to the job's output
+//! what a broker of another user cannot. It is in no lease, so whatever becomes of it, no GPU waits for it.
 
 use std::{
     env,
     fs::File,
-    io,
+    future,
+    io::{self, PipeReader, Write},
     os::{fd::AsFd, unix::process::CommandExt},
-    process::{Command, Stdio},
+    process::Command,
 };
 
 use gpubroker_client::{Client, Location};
@@ -29,14 +30,21 @@ pub struct SupervisorArgs {
     job: Pid,
 }
 
-/// Becomes the supervisor, with the record as stdin. The exec sheds the marks of any lease that the starter
-/// ran in, and the job's command line, by which `pkill -f` would find it.
-pub(super) fn exec(job: Pid, record: &Record, location: &Location) -> io::Error {
+/// Its stdin, stdout and stderr.
+pub(super) struct Files {
+    /// It closes when the job's command starts, or the job ends.
+    pub started: PipeReader,
+    pub record: Record,
+    pub output: File,
+}
+
+/// Becomes the supervisor. The exec sheds the marks of any lease that the starter ran in, and the job's
+/// command line, by which `pkill -f` would find it.
+pub(super) fn exec(job: Pid, files: Files, location: &Location) -> io::Error {
     set_dispositions(libc::SIG_IGN);
     processes::drop_own_mark();
-    let command = env::current_exe().and_then(|program| Ok((Command::new(program), record.0.try_clone()?)));
-    let (mut command, record) = match command {
-        Ok(command) => command,
+    let mut command = match env::current_exe() {
+        Ok(program) => Command::new(program),
         Err(error) => return error,
     };
     for (name, _) in env::vars_os() {
@@ -45,23 +53,52 @@ pub(super) fn exec(job: Pid, record: &Record, location: &Location) -> io::Error 
         }
     }
     command.envs(location.environment()).arg("supervise").arg(job.as_raw_nonzero().to_string());
-    command.stdin(record).stdout(Stdio::null()).stderr(Stdio::null()).exec()
+    command.stdin(files.started).stdout(files.record.0).stderr(files.output).exec()
 }
 
 /// It fails with the job's status, for a starter that still waits.
 pub fn supervise(args: &SupervisorArgs, location: Location) -> Result<(), JobError> {
-    let record = Record(File::from(io::stdin().as_fd().try_clone_to_owned()?));
-    let exit = await_exit(args.job)?;
-    set_dispositions(libc::SIG_DFL);
-    record.append(&Entry::Exit { status: exit.status, signal: exit.signal }).ok();
-    if let Some(lease_id) = record.read()?.lease {
-        let request = &v1::RecordExitRequest { lease_id, exit: Some(exit) };
-        let tell = async |client: Client| {
-            client.call(|mut stub| async move { stub.record_exit(request.clone()).await }).await
-        };
-        block_on(async { tell(Client::at(location)?).await }).ok();
+    let record = Record(File::from(io::stdout().as_fd().try_clone_to_owned()?));
+    io::copy(&mut io::stdin(), &mut io::sink())?;
+    let (job, lease) = (args.job, record.read()?.lease);
+    let note_exit = move || {
+        let exit = await_exit(job)?;
+        set_dispositions(libc::SIG_DFL);
+        record.append(&Entry::Exit { status: exit.status, signal: exit.signal }).ok();
+        Ok(exit)
+    };
+    let exit = match lease {
+        None => note_exit(),
+        Some(lease) => {
+            block_on(attend(location, lease, note_exit)).map_err(|it| io::Error::other(it.to_string()))?
+        }
+    };
+    Err(JobError::Failed(exit?.status as u8))
+}
+
+/// The exit is told on the connection that brings the notices, so one that came before the end is not lost.
+async fn attend(
+    location: Location,
+    lease_id: String,
+    note_exit: impl FnOnce() -> io::Result<v1::Exit> + Send + 'static,
+) -> io::Result<v1::Exit> {
+    let exit = tokio::task::spawn_blocking(note_exit);
+    let Ok(client) = Client::at(location) else { return exit.await? };
+    let relay = async {
+        client.follow_notices(&lease_id, |text| _ = io::stderr().write_all(text.as_bytes())).await;
+        future::pending().await
+    };
+    let tell = async {
+        let exit = exit.await??;
+        let request = &v1::RecordExitRequest { lease_id: lease_id.clone(), exit: Some(exit) };
+        client.call(|mut stub| async move { stub.record_exit(request.clone()).await }).await.ok();
+        Ok(exit)
+    };
+    tokio::select! {
+        biased;
+        never = relay => never,
+        exit = tell => exit,
     }
-    Err(JobError::Failed(exit.status as u8))
 }
 
 pub(super) fn await_exit(child: Pid) -> io::Result<v1::Exit> {

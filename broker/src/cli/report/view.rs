@@ -29,6 +29,7 @@ pub(super) fn render(summary: &Summary, screen: Screen) -> String {
     for row in summary.by_name.iter().take(NAMES) {
         let users = text::abridge(row.users.iter(), NAMED_USERS);
         names.row(cells(screen.label(&row.name), &row.figures).into_iter().chain([users]));
+        names.name_last_row(0, &row.name);
     }
     let more = match summary.by_name.len().saturating_sub(NAMES) {
         0 => String::new(),

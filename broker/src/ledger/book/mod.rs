@@ -19,7 +19,7 @@ use super::{
     descent::{Asker, Search, Stay, Window},
     effect::{Change, Effect, Reply},
     input::{Actor, Signalled},
-    lease::{Holder, Lease, Life, Seat, Termination},
+    lease::{Holder, Lease, Life, Origin, Seat, Termination},
     reading::{Reading, Sensor},
     refusal::Refusal,
     request::Member,
@@ -125,12 +125,14 @@ impl Book {
             }
             holder => holder,
         };
+        let joined = member.scope.filter(|_| member.intent.joins).and_then(|mark| self.leases.seat(mark));
+        let joined = joined.into_iter().flat_map(|(_, seat)| seat.gpus()).collect();
         Seat {
             mark,
             rank: member.rank(),
             placement,
             is_bound: member.ask.binding != Binding::None,
-            origin: member.origin.clone(),
+            origin: Origin { joined, ..member.origin.clone() },
             spared: Vec::new(),
             stay: member.origin.shell().and_then(|_| Some(Stay { from: cx.observer.newest()?, until: None })),
             windows: BTreeSet::new(),
@@ -268,14 +270,25 @@ impl Book {
         let Some((_, seat)) = self.leases.seat(mark) else { return };
         let is_held_from_outside = matches!(seat.life, Life::Held(..)) && seat.origin.command.is_none();
         let script = seat.origin.asker.as_ref().map(|asker| asker.process).filter(|it| job.contains(it));
-        if let (Some(script), Life::Held(_, key)) = (script.filter(|_| is_held_from_outside), &seat.life) {
+        if let Some(script) = script.filter(|_| is_held_from_outside) {
             // It may have trapped the signal, and would go on to its next command.
-            self.set_life(cx, mark, Life::Held(Holder::Process(script), key.clone()));
-            cx.changes.insert(Change::Seat(mark));
-            self.start(cx, mark, None);
+            self.hold_by(cx, mark, script);
         } else if is_held_from_outside || shells.iter().any(|shell| seat.processes().contains(shell)) {
             self.lose_holder(cx, mark, &shells);
         }
+    }
+
+    /// From now on the process holds the seat, and is signalled as its job.
+    pub(super) fn make_command(&mut self, cx: &mut Context, mark: Mark, process: Process) {
+        self.leases.seat_mut(mark).into_iter().for_each(|seat| seat.origin.command = Some(process));
+        self.hold_by(cx, mark, process);
+    }
+
+    fn hold_by(&mut self, cx: &mut Context, mark: Mark, process: Process) {
+        let Some((_, Seat { life: Life::Held(_, key), .. })) = self.leases.seat(mark) else { return };
+        self.set_life(cx, mark, Life::Held(Holder::Process(process), key.clone()));
+        cx.changes.insert(Change::Seat(mark));
+        self.start(cx, mark, None);
     }
 
     /// Restarts the lease's clock, and returns how long it now has.

@@ -275,6 +275,15 @@ impl Health {
         })
     }
 
+    /// The seat's holder, if that is not known as its job and yet is on its GPUs.
+    pub(super) fn computing_holder(&self, now: Moment, seat: &Seat) -> Option<Process> {
+        let is_held = matches!(seat.life, Life::Held(..)) && seat.origin.command.is_none();
+        let holder = seat.streamer().or(seat.processes().first().copied()).filter(|_| is_held)?;
+        let is_it = |it: &Occupant| it.computes && it.identity.is_some_and(|(process, _)| process == holder);
+        let mut usages = seat.gpus().filter_map(|gpu| self.readings.usage(now, gpu));
+        usages.any(|usage| usage.occupants.iter().any(is_it)).then_some(holder)
+    }
+
     pub(super) fn awaits_a_driver(&self) -> bool {
         self.readings.is_waiting()
     }

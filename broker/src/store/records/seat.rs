@@ -54,6 +54,8 @@ pub(super) struct SeatRecord {
     is_fenced: bool,
     command: Option<(u32, u64)>,
     inside: Option<u64>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    joined: Vec<GpuKey>,
     claims: Vec<u64>,
     options: Option<u64>,
     spared: Vec<(u32, u64)>,
@@ -127,6 +129,7 @@ impl SeatRecord {
             is_fenced: seat.origin.is_fenced,
             command: seat.origin.command.map(|process| (process.pid, process.start_time)),
             inside: seat.origin.inside.map(|mark| mark.0),
+            joined: seat.origin.joined.iter().map(|&gpu| inventory.gpu(gpu).key).collect(),
             claims: seat.origin.claims.clone(),
             options: seat.origin.options,
             spared: seat.spared.iter().copied().map(to_pair).collect(),
@@ -200,6 +203,7 @@ impl SeatRecord {
                 is_fenced: self.is_fenced,
                 command: self.command.map(|(pid, start_time)| Process { pid, start_time }),
                 inside: self.inside.map(Mark),
+                joined: self.joined.iter().filter_map(|&key| inventory.find_gpu(key)).collect(),
                 claims: self.claims.clone(),
                 options: self.options,
                 asker: self

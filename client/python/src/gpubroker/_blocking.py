@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from _thread import get_ident
 from contextlib import contextmanager, suppress
 
 from . import _native, _reservation
@@ -78,7 +77,7 @@ def lease(**options: Unpack[Options]) -> Iterator[Lease]:
     """Waits for GPUs for tasks that get `lease.env`, until the end of the `with` block. See `Options`."""
     granted = acquire(**options)
     try:
-        granted._claim.note_block(get_ident())
+        granted._claim.note_block()
         yield granted
     finally:
         try:
@@ -91,12 +90,12 @@ def lease(**options: Unpack[Options]) -> Iterator[Lease]:
 
 def acquire(**options: Unpack[Options]) -> Lease:
     """Waits for GPUs. An exception during the wait leaves nothing held. See `Options`."""
-    return await_grant(Lease, Claim(options, get_ident()), options.get("on_wait"))
+    return await_grant(Lease, Claim(options, blocks_thread=True))
 
 
-def await_grant(kind: type[_Lease], claim: Claim, on_wait: OnWait | None) -> _Lease:
+def await_grant(kind: type[_Lease], claim: Claim, notice: OnWait | None = None) -> _Lease:
     try:
-        return kind(claim, answer(claim.start(), on_wait))
+        return kind(claim, answer(claim.start(), notice or claim.on_wait))
     except BaseException:
         with suppress(Error):
             answer(claim.release())

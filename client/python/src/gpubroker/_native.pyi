@@ -31,8 +31,11 @@ class Request:
     holder_is_job: bool
     ttl: float | None
     earlier_gpus: str
+    started_gpus: str
     kept_lease_ids: list[str]
     def __new__(cls, flags: list[tuple[str, str | None, str]]) -> Request: ...
+    @property
+    def wanted(self) -> bytes: ...
 
 @final
 class Call:

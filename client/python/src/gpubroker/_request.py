@@ -25,6 +25,10 @@ _NAMES = (*_VALUES, *_CHOICES, *_SWITCHES, *HOLDERS, "on_wait", "broker")
 def build_request(options: Mapping[str, Any]) -> _native.Request:
     for name in options.keys() - _NAMES:
         raise TypeError(f"there is no option {name!r}; choose from {', '.join(_NAMES)}")
+    program = os.path.basename(sys.argv[0] if sys.argv else "")
+    # All kernels are one program. Jupyter gives each the path of its notebook.
+    if program == "ipykernel_launcher.py" and options.get("name") is None:
+        options = {**options, "name": os.path.basename(os.environ.get("JPY_SESSION_NAME", "")) or None}
     request = _native.Request(flags(options))
     pid, ttl = positive("pid", options.get("pid")), seconds("ttl", options.get("ttl"))
     if pid is not None and ttl is not None:
@@ -33,7 +37,7 @@ def build_request(options: Mapping[str, Any]) -> _native.Request:
         raise InvalidRequest("holder_is_job needs a pid; for this process, call `use` instead")
     request.pid, request.ttl, request.holder_is_job = pid, ttl, bool(options.get("holder_is_job"))
     request.key, request.reattach = as_utf8(options.get("key") or ""), bool(options.get("reattach"))
-    request.command = as_utf8(os.path.basename(sys.argv[0] if sys.argv else "")) or "python"
+    request.command = as_utf8(program) or "python"
     return request
 
 

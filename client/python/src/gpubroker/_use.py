@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import os
 import sys
-from _thread import RLock, get_ident
+from _thread import RLock
 from contextlib import suppress
 
 from . import _cuda
 from ._allocation import Node
 from ._blocking import Lease, await_grant, leases
 from ._claim import Claim
-from ._errors import AlreadyInitialised, InvalidRequest
-from ._request import HOLDERS, build_request, flags
+from ._errors import AlreadyInitialised, Error, InvalidRequest, TimedOut, Unsatisfiable
+from ._request import HOLDERS, build_request
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,14 +26,20 @@ if TYPE_CHECKING:
 
 # Python's `resource` has no name for the limit that holds a seat's mark.
 _RLIMIT_LOCKS = 10
-# They say how to wait, and not what for.
-_ABOUT_THE_WAIT = ("--timeout", "--priority")
+# What shows a vendor's runtime no GPU. To Level Zero, an empty mask means all.
+_NO_GPUS = {
+    "CUDA_VISIBLE_DEVICES": "",
+    "ROCR_VISIBLE_DEVICES": "",
+    "HIP_VISIBLE_DEVICES": "",
+    "ZE_AFFINITY_MASK": "9999",
+}
 
 
 class _OwnLease(Lease):
     """A lease that this process has entered, with what it takes to leave it again."""
 
     wanted: object = None
+    is_released = False
 
     def enter(self) -> None:
         import resource
@@ -42,11 +48,12 @@ class _OwnLease(Lease):
         self._variables = {name: os.environ.get(name) for name in edits}
         self._limit, self._cpus = resource.getrlimit(_RLIMIT_LOCKS), os.sched_getaffinity(0)
         _edit_environment(edits)
+        _state.current = _state.last = self
         self.enter_task()
         if self._grant.cpus:
             _bind_all_threads(set(self._grant.cpus))
 
-    def release(self, *, force: bool = False) -> list[Process]:
+    def leave(self) -> None:
         import resource
 
         if _state.current is self:
@@ -55,6 +62,10 @@ class _OwnLease(Lease):
             resource.setrlimit(_RLIMIT_LOCKS, self._limit)
             if self._grant.cpus:
                 _bind_all_threads(self._cpus)
+
+    def release(self, *, force: bool = False) -> list[Process]:
+        self.leave()
+        self.is_released = True
         return super().release(force=force)
 
 
@@ -62,10 +73,14 @@ class _State:
     def __init__(self) -> None:
         self.lock = RLock()
         self.current: _OwnLease | None = None
+        self.last: _OwnLease | None = None
+        """The current lease, or the one before, which the process's children may still keep."""
+        self.shown: dict[str, str | None] = {}
+        """While the GPUs are hidden: what the variables were."""
 
     def reset(self) -> None:
         """A forked child runs in its parent's lease, and what it asks for is served from that."""
-        self.lock, self.current = RLock(), None
+        self.lock, self.current, self.last = RLock(), None, None
 
 
 _state = _State()
@@ -86,38 +101,84 @@ def use(**options: Unpack[Options]) -> Lease:
     # An iterator can be read only once.
     if hasattr(among := options.get("among"), "__next__"):
         options["among"] = list(among)  # type: ignore[arg-type]
-    build_request(options)
-    values = {flag: text for flag, text, _ in flags(options) if flag not in _ABOUT_THE_WAIT}
-    if "--gpu-memory" not in values:
-        values.setdefault("--gpus", "1")
-    wanted = values, options.get("broker")
+    wanted = build_request(options).wanted, options.get("broker")
     with _state.lock:
-        current = _state.current
-        if current and current.wanted == wanted and _is_live(current):
-            return current
+        old = _state.current
+        is_live = old is not None and _is_live(old)
+        if old and is_live and old.wanted == wanted:
+            return old
         initialised = _cuda.initialised_gpus()
-        count = (values.get("--gpus") or "").strip().lower()
+        count = str(options.get("gpus")).strip().lower()
         if initialised is not None and count != "all" and len(initialised) != _whole_gpus(count):
             raise _too_late(initialised)
-        if current:
-            current.release()
-        _state.current = own = _take(options, initialised)
+        own = _take_beside(old, options, initialised) if old and is_live else None
+        own = _replace(own, options, initialised)
         own.wanted = wanted
         own.enter()
         return own
 
 
+def _take_beside(old: _OwnLease, options: Options, initialised: list[str] | None) -> _OwnLease | None:
+    """Asks from outside the old lease, and without waiting, so that a refusal costs nothing."""
+    old.leave()
+    try:
+        return _take({**options, "timeout": 0, "on_wait": lambda _: None}, initialised)
+    except TimedOut:
+        return None
+    except BaseException:
+        old.enter()
+        raise
+
+
+def _replace(own: _OwnLease | None, options: Options, initialised: list[str] | None) -> _OwnLease:
+    """Gives the last lease back, and waits for the new one unless that is there."""
+    last = _state.last
+    # After a release of the program's own, it knows that it has no GPU.
+    must_hide = last is not None and not last.is_released or bool(_state.shown)
+    _edit_environment(_state.shown)
+    _state.shown = {}
+    try:
+        if last and (keepers := last.release()):
+            raise _kept_by_children(last, keepers)
+        return own or _take(options, initialised)
+    except BaseException as error:
+        if last and must_hide:
+            _hide_gpus(last, error)
+        if own:
+            own.release()
+        raise
+
+
 def _take(options: Options, initialised: list[str] | None) -> _OwnLease:
-    options["pid"], options["holder_is_job"] = os.getpid(), True
+    options = {**options, "pid": os.getpid(), "holder_is_job": True}
     if initialised and options.get("among") is None:
         options["among"] = initialised
-    own = await_grant(
-        _OwnLease, Claim(options, get_ident(), initialised or ()), options.get("on_wait") or _Notice()
-    )
+    claim = Claim(options, blocks_thread=True, initialised=initialised or ())
+    own = await_grant(_OwnLease, claim, options.get("on_wait") or _Notice())
     if initialised is not None and set(initialised) != {bus_id for _, bus_id in own._grant.gpus}:
         own.release()
         raise _too_late(initialised)
     return own
+
+
+def _hide_gpus(last: _OwnLease, error: BaseException) -> None:
+    """The program expects a lease, and would go on to compute on the first GPU, whoever has it."""
+    hiding = {name: value for name, value in _NO_GPUS.items() if last.env_edits.get(name) is not None}
+    _state.shown = {name: os.environ.get(name) for name in hiding}
+    _edit_environment(hiding)
+    note = f"this process has given up lease {last.id}, and must not compute until gpubroker.use() succeeds"
+    if isinstance(error, Error):
+        error.args = (f"{error}. Meanwhile {note}",)
+    else:
+        print(f"gpubroker: {note}", file=sys.stderr, flush=True)
+
+
+def _kept_by_children(last: _OwnLease, keepers: list[Process]) -> Unsatisfiable:
+    names = ", ".join(f"{process.name!r} (pid {process.pid})" for process in keepers)
+    return Unsatisfiable(
+        f"lease {last.id} cannot be replaced while processes that were started in it run: {names}; "
+        "end them and call gpubroker.use() again, or restart the kernel or the program"
+    )
 
 
 class _Notice:

@@ -64,7 +64,7 @@ async def lease(**options: Unpack[Options]) -> AsyncIterator[Lease]:
     """Waits for GPUs, and releases them at the end of the `async with` block."""
     granted = await acquire(**options)
     try:
-        granted._claim.note_block(asyncio.current_task())
+        granted._claim.note_block()
         yield granted
     finally:
         try:
@@ -77,9 +77,9 @@ async def lease(**options: Unpack[Options]) -> AsyncIterator[Lease]:
 
 async def acquire(**options: Unpack[Options]) -> Lease:
     """Waits for GPUs. Cancelling it leaves nothing held."""
-    claim = Claim(options, asyncio.current_task())
+    claim = Claim(options, blocks_thread=False)
     try:
-        return Lease(claim, await _answer(claim.start(), options.get("on_wait")))
+        return Lease(claim, await _answer(claim.start(), claim.on_wait))
     except BaseException:
         with suppress(Error):
             await _answer(claim.release())

@@ -21,7 +21,7 @@ from gpubroker.v1 import topology_pb2 as gpubroker_dot_v1_dot_topology__pb2
 from gpubroker.v1 import usage_pb2 as gpubroker_dot_v1_dot_usage__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19gpubroker/v1/broker.proto\x12\x0cgpubroker.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18gpubroker/v1/lease.proto\x1a\x1agpubroker/v1/request.proto\x1a\x19gpubroker/v1/status.proto\x1a\x1bgpubroker/v1/topology.proto\x1a\x18gpubroker/v1/usage.proto\"i\n\rAcquireUpdate\x12(\n\x07waiting\x18\x01 \x01(\x0b\x32\x15.gpubroker.v1.WaitingH\x00\x12$\n\x05grant\x18\x02 \x01(\x0b\x32\x13.gpubroker.v1.GrantH\x00\x42\x08\n\x06update\"}\n\x07Waiting\x12\x10\n\x08position\x18\x01 \x01(\r\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12\x10\n\x08\x61nnounce\x18\x03 \x01(\x08\x12\n\n\x02id\x18\x04 \x01(\t\x12\x32\n\x0e\x65xpected_start\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\x8b\x03\n\x05Grant\x12\x10\n\x08lease_id\x18\x01 \x01(\t\x12 \n\x04seat\x18\x02 \x01(\x0b\x32\x12.gpubroker.v1.Seat\x12@\n\x0fset_environment\x18\x03 \x03(\x0b\x32\'.gpubroker.v1.Grant.SetEnvironmentEntry\x12\x19\n\x11unset_environment\x18\x04 \x03(\t\x12\x1b\n\x0e\x64\x65vice_ordinal\x18\x05 \x01(\rH\x00\x88\x01\x01\x12\x11\n\tbind_cpus\x18\x06 \x03(\r\x12\x0c\n\x04mark\x18\x07 \x01(\x04\x12\x0f\n\x07notices\x18\x08 \x03(\t\x12\x0e\n\x06reason\x18\t \x01(\t\x12\x1c\n\x14\x66oreign_device_files\x18\n \x03(\t\x12\x11\n\tsimulated\x18\x0b \x01(\x08\x12\x17\n\x0fparent_lease_id\x18\x0c \x01(\t\x1a\x35\n\x13SetEnvironmentEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x11\n\x0f_device_ordinal\"Q\n\x0cRenewRequest\x12\x10\n\x08lease_id\x18\x01 \x01(\t\x12/\n\x0ctime_to_live\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration\"@\n\rRenewResponse\x12/\n\x0ctime_to_live\x18\x01 \x01(\x0b\x32\x19.google.protobuf.Duration\"T\n\x0eReleaseRequest\x12\x12\n\x08lease_id\x18\x01 \x01(\tH\x00\x12\x15\n\x0brequest_key\x18\x02 \x01(\tH\x00\x12\r\n\x05\x66orce\x18\x03 \x01(\x08\x42\x08\n\x06target\";\n\x0fReleaseResponse\x12(\n\tremaining\x18\x01 \x03(\x0b\x32\x15.gpubroker.v1.Process\"8\n\rCancelRequest\x12\x0b\n\x03ids\x18\x01 \x03(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0c\n\x04mine\x18\x03 \x01(\x08\"n\n\x0e\x43\x61ncelResponse\x12\x15\n\rwithdrawn_ids\x18\x01 \x03(\t\x12\x15\n\rsignalled_ids\x18\x02 \x03(\t\x12\x13\n\x0bunknown_ids\x18\x03 \x03(\t\x12\x19\n\x11holder_spared_ids\x18\x04 \x03(\t\"2\n\x12SetPriorityRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x10\n\x08priority\x18\x02 \x01(\x11\">\n\x13SetPriorityResponse\x12\n\n\x02id\x18\x01 \x01(\t\x12\x1b\n\x13overriding_priority\x18\x02 \x01(\x11\"\x13\n\x11ListLeasesRequest\"9\n\x12ListLeasesResponse\x12#\n\x06leases\x18\x01 \x03(\x0b\x32\x13.gpubroker.v1.Lease\"\x0e\n\x0cWatchRequest\"\x12\n\x10GetStatusRequest\"\"\n\x11GetHistoryRequest\x12\r\n\x05limit\x18\x01 \x01(\r\"G\n\x11RecordExitRequest\x12\x10\n\x08lease_id\x18\x01 \x01(\t\x12 \n\x04\x65xit\x18\x02 \x01(\x0b\x32\x12.gpubroker.v1.Exit\"\x14\n\x12RecordExitResponse\"j\n\x0bPlanRequest\x12\r\n\x05ranks\x18\x01 \x01(\r\x12&\n\x07options\x18\x02 \x01(\x0b\x32\x15.gpubroker.v1.Options\x12$\n\x06\x63\x61ller\x18\x03 \x01(\x0b\x32\x14.gpubroker.v1.Caller\"]\n\x0cPlanResponse\x12(\n\x05seats\x18\x01 \x03(\x0b\x32\x19.gpubroker.v1.PlannedSeat\x12\x12\n\nwould_wait\x18\x02 \x01(\t\x12\x0f\n\x07notices\x18\x03 \x03(\t\"?\n\x0bPlannedSeat\x12 \n\x04seat\x18\x01 \x01(\x0b\x32\x12.gpubroker.v1.Seat\x12\x0e\n\x06reason\x18\x02 \x01(\t\"\x14\n\x12GetTopologyRequest\"5\n\x13GetDistancesRequest\x12\x10\n\x08lease_id\x18\x01 \x01(\t\x12\x0c\n\x04rank\x18\x02 \x01(\r\"E\n\x14GetDistancesResponse\x12-\n\x07\x64\x65vices\x18\x01 \x03(\x0b\x32\x1c.gpubroker.v1.DeviceDistance\"\xe8\x01\n\x0e\x44\x65viceDistance\x12 \n\x03gpu\x18\x01 \x01(\x0b\x32\x11.gpubroker.v1.GpuH\x00\x12 \n\x03nic\x18\x02 \x01(\x0b\x32\x11.gpubroker.v1.NicH\x00\x12,\n\x0cmin_distance\x18\x03 \x01(\x0e\x32\x16.gpubroker.v1.Distance\x12,\n\x0cmax_distance\x18\x04 \x01(\x0e\x32\x16.gpubroker.v1.Distance\x12,\n\x0cgpu_distance\x18\x05 \x01(\x0e\x32\x16.gpubroker.v1.DistanceB\x08\n\x06\x64\x65vice\"@\n\x16ListDeviceUsersRequest\x12\r\n\x03gpu\x18\x01 \x01(\tH\x00\x12\r\n\x03nic\x18\x02 \x01(\tH\x00\x42\x08\n\x06\x64\x65vice\"B\n\x17ListDeviceUsersResponse\x12\'\n\x05users\x18\x01 \x03(\x0b\x32\x18.gpubroker.v1.DeviceUser\"@\n\nDeviceUser\x12\x10\n\x08lease_id\x18\x01 \x01(\t\x12 \n\x04seat\x18\x02 \x01(\x0b\x32\x12.gpubroker.v1.Seat\",\n\x0c\x44rainRequest\x12\x0c\n\x04gpus\x18\x01 \x01(\t\x12\x0e\n\x06reason\x18\x02 \x01(\t\"\x1d\n\rDrainResponse\x12\x0c\n\x04gpus\x18\x01 \x03(\r\"\x1d\n\rResumeRequest\x12\x0c\n\x04gpus\x18\x01 \x01(\t\"\x1e\n\x0eResumeResponse\x12\x0c\n\x04gpus\x18\x01 \x03(\r\"\x1e\n\x0bStopRequest\x12\x0f\n\x07if_idle\x18\x01 \x01(\x08\"\x1e\n\x0cStopResponse\x12\x0e\n\x06leases\x18\x01 \x01(\r2\xe5\n\n\x06\x42roker\x12\x46\n\x07\x41\x63quire\x12\x1c.gpubroker.v1.AcquireRequest\x1a\x1b.gpubroker.v1.AcquireUpdate0\x01\x12@\n\x05Renew\x12\x1a.gpubroker.v1.RenewRequest\x1a\x1b.gpubroker.v1.RenewResponse\x12\x46\n\x07Release\x12\x1c.gpubroker.v1.ReleaseRequest\x1a\x1d.gpubroker.v1.ReleaseResponse\x12\x43\n\x06\x43\x61ncel\x12\x1b.gpubroker.v1.CancelRequest\x1a\x1c.gpubroker.v1.CancelResponse\x12R\n\x0bSetPriority\x12 .gpubroker.v1.SetPriorityRequest\x1a!.gpubroker.v1.SetPriorityResponse\x12O\n\nListLeases\x12\x1f.gpubroker.v1.ListLeasesRequest\x1a .gpubroker.v1.ListLeasesResponse\x12:\n\x05Watch\x12\x1a.gpubroker.v1.WatchRequest\x1a\x13.gpubroker.v1.Event0\x01\x12\x41\n\tGetStatus\x12\x1e.gpubroker.v1.GetStatusRequest\x1a\x14.gpubroker.v1.Status\x12\x44\n\nGetHistory\x12\x1f.gpubroker.v1.GetHistoryRequest\x1a\x15.gpubroker.v1.History\x12O\n\nRecordExit\x12\x1f.gpubroker.v1.RecordExitRequest\x1a .gpubroker.v1.RecordExitResponse\x12>\n\x08GetUsage\x12\x1d.gpubroker.v1.GetUsageRequest\x1a\x13.gpubroker.v1.Usage\x12\x44\n\nGetMetrics\x12\x1f.gpubroker.v1.GetMetricsRequest\x1a\x15.gpubroker.v1.Metrics\x12=\n\x04Plan\x12\x19.gpubroker.v1.PlanRequest\x1a\x1a.gpubroker.v1.PlanResponse\x12G\n\x0bGetTopology\x12 .gpubroker.v1.GetTopologyRequest\x1a\x16.gpubroker.v1.Topology\x12U\n\x0cGetDistances\x12!.gpubroker.v1.GetDistancesRequest\x1a\".gpubroker.v1.GetDistancesResponse\x12^\n\x0fListDeviceUsers\x12$.gpubroker.v1.ListDeviceUsersRequest\x1a%.gpubroker.v1.ListDeviceUsersResponse\x12@\n\x05\x44rain\x12\x1a.gpubroker.v1.DrainRequest\x1a\x1b.gpubroker.v1.DrainResponse\x12\x43\n\x06Resume\x12\x1b.gpubroker.v1.ResumeRequest\x1a\x1c.gpubroker.v1.ResumeResponse\x12=\n\x04Stop\x12\x19.gpubroker.v1.StopRequest\x1a\x1a.gpubroker.v1.StopResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19gpubroker/v1/broker.proto\x12\x0cgpubroker.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18gpubroker/v1/lease.proto\x1a\x1agpubroker/v1/request.proto\x1a\x19gpubroker/v1/status.proto\x1a\x1bgpubroker/v1/topology.proto\x1a\x18gpubroker/v1/usage.proto\"i\n\rAcquireUpdate\x12(\n\x07waiting\x18\x01 \x01(\x0b\x32\x15.gpubroker.v1.WaitingH\x00\x12$\n\x05grant\x18\x02 \x01(\x0b\x32\x13.gpubroker.v1.GrantH\x00\x42\x08\n\x06update\"}\n\x07Waiting\x12\x10\n\x08position\x18\x01 \x01(\r\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12\x10\n\x08\x61nnounce\x18\x03 \x01(\x08\x12\n\n\x02id\x18\x04 \x01(\t\x12\x32\n\x0e\x65xpected_start\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\x8b\x03\n\x05Grant\x12\x10\n\x08lease_id\x18\x01 \x01(\t\x12 \n\x04seat\x18\x02 \x01(\x0b\x32\x12.gpubroker.v1.Seat\x12@\n\x0fset_environment\x18\x03 \x03(\x0b\x32\'.gpubroker.v1.Grant.SetEnvironmentEntry\x12\x19\n\x11unset_environment\x18\x04 \x03(\t\x12\x1b\n\x0e\x64\x65vice_ordinal\x18\x05 \x01(\rH\x00\x88\x01\x01\x12\x11\n\tbind_cpus\x18\x06 \x03(\r\x12\x0c\n\x04mark\x18\x07 \x01(\x04\x12\x0f\n\x07notices\x18\x08 \x03(\t\x12\x0e\n\x06reason\x18\t \x01(\t\x12\x1c\n\x14\x66oreign_device_files\x18\n \x03(\t\x12\x11\n\tsimulated\x18\x0b \x01(\x08\x12\x17\n\x0fparent_lease_id\x18\x0c \x01(\t\x1a\x35\n\x13SetEnvironmentEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x11\n\x0f_device_ordinal\"Q\n\x0cRenewRequest\x12\x10\n\x08lease_id\x18\x01 \x01(\t\x12/\n\x0ctime_to_live\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration\"@\n\rRenewResponse\x12/\n\x0ctime_to_live\x18\x01 \x01(\x0b\x32\x19.google.protobuf.Duration\"T\n\x0eReleaseRequest\x12\x12\n\x08lease_id\x18\x01 \x01(\tH\x00\x12\x15\n\x0brequest_key\x18\x02 \x01(\tH\x00\x12\r\n\x05\x66orce\x18\x03 \x01(\x08\x42\x08\n\x06target\";\n\x0fReleaseResponse\x12(\n\tremaining\x18\x01 \x03(\x0b\x32\x15.gpubroker.v1.Process\"8\n\rCancelRequest\x12\x0b\n\x03ids\x18\x01 \x03(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0c\n\x04mine\x18\x03 \x01(\x08\"n\n\x0e\x43\x61ncelResponse\x12\x15\n\rwithdrawn_ids\x18\x01 \x03(\t\x12\x15\n\rsignalled_ids\x18\x02 \x03(\t\x12\x13\n\x0bunknown_ids\x18\x03 \x03(\t\x12\x19\n\x11holder_spared_ids\x18\x04 \x03(\t\"2\n\x12SetPriorityRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x10\n\x08priority\x18\x02 \x01(\x11\">\n\x13SetPriorityResponse\x12\n\n\x02id\x18\x01 \x01(\t\x12\x1b\n\x13overriding_priority\x18\x02 \x01(\x11\"\x13\n\x11ListLeasesRequest\"9\n\x12ListLeasesResponse\x12#\n\x06leases\x18\x01 \x03(\x0b\x32\x13.gpubroker.v1.Lease\"\x0e\n\x0cWatchRequest\"\'\n\x13WatchNoticesRequest\x12\x10\n\x08lease_id\x18\x01 \x01(\t\"\x16\n\x06Notice\x12\x0c\n\x04text\x18\x01 \x01(\t\"\x12\n\x10GetStatusRequest\"\"\n\x11GetHistoryRequest\x12\r\n\x05limit\x18\x01 \x01(\r\"G\n\x11RecordExitRequest\x12\x10\n\x08lease_id\x18\x01 \x01(\t\x12 \n\x04\x65xit\x18\x02 \x01(\x0b\x32\x12.gpubroker.v1.Exit\"\x14\n\x12RecordExitResponse\"j\n\x0bPlanRequest\x12\r\n\x05ranks\x18\x01 \x01(\r\x12&\n\x07options\x18\x02 \x01(\x0b\x32\x15.gpubroker.v1.Options\x12$\n\x06\x63\x61ller\x18\x03 \x01(\x0b\x32\x14.gpubroker.v1.Caller\"]\n\x0cPlanResponse\x12(\n\x05seats\x18\x01 \x03(\x0b\x32\x19.gpubroker.v1.PlannedSeat\x12\x12\n\nwould_wait\x18\x02 \x01(\t\x12\x0f\n\x07notices\x18\x03 \x03(\t\"?\n\x0bPlannedSeat\x12 \n\x04seat\x18\x01 \x01(\x0b\x32\x12.gpubroker.v1.Seat\x12\x0e\n\x06reason\x18\x02 \x01(\t\"\x14\n\x12GetTopologyRequest\"5\n\x13GetDistancesRequest\x12\x10\n\x08lease_id\x18\x01 \x01(\t\x12\x0c\n\x04rank\x18\x02 \x01(\r\"E\n\x14GetDistancesResponse\x12-\n\x07\x64\x65vices\x18\x01 \x03(\x0b\x32\x1c.gpubroker.v1.DeviceDistance\"\xe8\x01\n\x0e\x44\x65viceDistance\x12 \n\x03gpu\x18\x01 \x01(\x0b\x32\x11.gpubroker.v1.GpuH\x00\x12 \n\x03nic\x18\x02 \x01(\x0b\x32\x11.gpubroker.v1.NicH\x00\x12,\n\x0cmin_distance\x18\x03 \x01(\x0e\x32\x16.gpubroker.v1.Distance\x12,\n\x0cmax_distance\x18\x04 \x01(\x0e\x32\x16.gpubroker.v1.Distance\x12,\n\x0cgpu_distance\x18\x05 \x01(\x0e\x32\x16.gpubroker.v1.DistanceB\x08\n\x06\x64\x65vice\"@\n\x16ListDeviceUsersRequest\x12\r\n\x03gpu\x18\x01 \x01(\tH\x00\x12\r\n\x03nic\x18\x02 \x01(\tH\x00\x42\x08\n\x06\x64\x65vice\"B\n\x17ListDeviceUsersResponse\x12\'\n\x05users\x18\x01 \x03(\x0b\x32\x18.gpubroker.v1.DeviceUser\"@\n\nDeviceUser\x12\x10\n\x08lease_id\x18\x01 \x01(\t\x12 \n\x04seat\x18\x02 \x01(\x0b\x32\x12.gpubroker.v1.Seat\",\n\x0c\x44rainRequest\x12\x0c\n\x04gpus\x18\x01 \x01(\t\x12\x0e\n\x06reason\x18\x02 \x01(\t\"\x1d\n\rDrainResponse\x12\x0c\n\x04gpus\x18\x01 \x03(\r\"\x1d\n\rResumeRequest\x12\x0c\n\x04gpus\x18\x01 \x01(\t\"\x1e\n\x0eResumeResponse\x12\x0c\n\x04gpus\x18\x01 \x03(\r\"\x1e\n\x0bStopRequest\x12\x0f\n\x07if_idle\x18\x01 \x01(\x08\"\x1e\n\x0cStopResponse\x12\x0e\n\x06leases\x18\x01 \x01(\r2\xb0\x0b\n\x06\x42roker\x12\x46\n\x07\x41\x63quire\x12\x1c.gpubroker.v1.AcquireRequest\x1a\x1b.gpubroker.v1.AcquireUpdate0\x01\x12@\n\x05Renew\x12\x1a.gpubroker.v1.RenewRequest\x1a\x1b.gpubroker.v1.RenewResponse\x12\x46\n\x07Release\x12\x1c.gpubroker.v1.ReleaseRequest\x1a\x1d.gpubroker.v1.ReleaseResponse\x12\x43\n\x06\x43\x61ncel\x12\x1b.gpubroker.v1.CancelRequest\x1a\x1c.gpubroker.v1.CancelResponse\x12R\n\x0bSetPriority\x12 .gpubroker.v1.SetPriorityRequest\x1a!.gpubroker.v1.SetPriorityResponse\x12O\n\nListLeases\x12\x1f.gpubroker.v1.ListLeasesRequest\x1a .gpubroker.v1.ListLeasesResponse\x12:\n\x05Watch\x12\x1a.gpubroker.v1.WatchRequest\x1a\x13.gpubroker.v1.Event0\x01\x12I\n\x0cWatchNotices\x12!.gpubroker.v1.WatchNoticesRequest\x1a\x14.gpubroker.v1.Notice0\x01\x12\x41\n\tGetStatus\x12\x1e.gpubroker.v1.GetStatusRequest\x1a\x14.gpubroker.v1.Status\x12\x44\n\nGetHistory\x12\x1f.gpubroker.v1.GetHistoryRequest\x1a\x15.gpubroker.v1.History\x12O\n\nRecordExit\x12\x1f.gpubroker.v1.RecordExitRequest\x1a .gpubroker.v1.RecordExitResponse\x12>\n\x08GetUsage\x12\x1d.gpubroker.v1.GetUsageRequest\x1a\x13.gpubroker.v1.Usage\x12\x44\n\nGetMetrics\x12\x1f.gpubroker.v1.GetMetricsRequest\x1a\x15.gpubroker.v1.Metrics\x12=\n\x04Plan\x12\x19.gpubroker.v1.PlanRequest\x1a\x1a.gpubroker.v1.PlanResponse\x12G\n\x0bGetTopology\x12 .gpubroker.v1.GetTopologyRequest\x1a\x16.gpubroker.v1.Topology\x12U\n\x0cGetDistances\x12!.gpubroker.v1.GetDistancesRequest\x1a\".gpubroker.v1.GetDistancesResponse\x12^\n\x0fListDeviceUsers\x12$.gpubroker.v1.ListDeviceUsersRequest\x1a%.gpubroker.v1.ListDeviceUsersResponse\x12@\n\x05\x44rain\x12\x1a.gpubroker.v1.DrainRequest\x1a\x1b.gpubroker.v1.DrainResponse\x12\x43\n\x06Resume\x12\x1b.gpubroker.v1.ResumeRequest\x1a\x1c.gpubroker.v1.ResumeResponse\x12=\n\x04Stop\x12\x19.gpubroker.v1.StopRequest\x1a\x1a.gpubroker.v1.StopResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -60,46 +60,50 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_LISTLEASESRESPONSE']._serialized_end=1536
   _globals['_WATCHREQUEST']._serialized_start=1538
   _globals['_WATCHREQUEST']._serialized_end=1552
-  _globals['_GETSTATUSREQUEST']._serialized_start=1554
-  _globals['_GETSTATUSREQUEST']._serialized_end=1572
-  _globals['_GETHISTORYREQUEST']._serialized_start=1574
-  _globals['_GETHISTORYREQUEST']._serialized_end=1608
-  _globals['_RECORDEXITREQUEST']._serialized_start=1610
-  _globals['_RECORDEXITREQUEST']._serialized_end=1681
-  _globals['_RECORDEXITRESPONSE']._serialized_start=1683
-  _globals['_RECORDEXITRESPONSE']._serialized_end=1703
-  _globals['_PLANREQUEST']._serialized_start=1705
-  _globals['_PLANREQUEST']._serialized_end=1811
-  _globals['_PLANRESPONSE']._serialized_start=1813
-  _globals['_PLANRESPONSE']._serialized_end=1906
-  _globals['_PLANNEDSEAT']._serialized_start=1908
-  _globals['_PLANNEDSEAT']._serialized_end=1971
-  _globals['_GETTOPOLOGYREQUEST']._serialized_start=1973
-  _globals['_GETTOPOLOGYREQUEST']._serialized_end=1993
-  _globals['_GETDISTANCESREQUEST']._serialized_start=1995
-  _globals['_GETDISTANCESREQUEST']._serialized_end=2048
-  _globals['_GETDISTANCESRESPONSE']._serialized_start=2050
-  _globals['_GETDISTANCESRESPONSE']._serialized_end=2119
-  _globals['_DEVICEDISTANCE']._serialized_start=2122
-  _globals['_DEVICEDISTANCE']._serialized_end=2354
-  _globals['_LISTDEVICEUSERSREQUEST']._serialized_start=2356
-  _globals['_LISTDEVICEUSERSREQUEST']._serialized_end=2420
-  _globals['_LISTDEVICEUSERSRESPONSE']._serialized_start=2422
-  _globals['_LISTDEVICEUSERSRESPONSE']._serialized_end=2488
-  _globals['_DEVICEUSER']._serialized_start=2490
-  _globals['_DEVICEUSER']._serialized_end=2554
-  _globals['_DRAINREQUEST']._serialized_start=2556
-  _globals['_DRAINREQUEST']._serialized_end=2600
-  _globals['_DRAINRESPONSE']._serialized_start=2602
-  _globals['_DRAINRESPONSE']._serialized_end=2631
-  _globals['_RESUMEREQUEST']._serialized_start=2633
-  _globals['_RESUMEREQUEST']._serialized_end=2662
-  _globals['_RESUMERESPONSE']._serialized_start=2664
-  _globals['_RESUMERESPONSE']._serialized_end=2694
-  _globals['_STOPREQUEST']._serialized_start=2696
-  _globals['_STOPREQUEST']._serialized_end=2726
-  _globals['_STOPRESPONSE']._serialized_start=2728
-  _globals['_STOPRESPONSE']._serialized_end=2758
-  _globals['_BROKER']._serialized_start=2761
-  _globals['_BROKER']._serialized_end=4142
+  _globals['_WATCHNOTICESREQUEST']._serialized_start=1554
+  _globals['_WATCHNOTICESREQUEST']._serialized_end=1593
+  _globals['_NOTICE']._serialized_start=1595
+  _globals['_NOTICE']._serialized_end=1617
+  _globals['_GETSTATUSREQUEST']._serialized_start=1619
+  _globals['_GETSTATUSREQUEST']._serialized_end=1637
+  _globals['_GETHISTORYREQUEST']._serialized_start=1639
+  _globals['_GETHISTORYREQUEST']._serialized_end=1673
+  _globals['_RECORDEXITREQUEST']._serialized_start=1675
+  _globals['_RECORDEXITREQUEST']._serialized_end=1746
+  _globals['_RECORDEXITRESPONSE']._serialized_start=1748
+  _globals['_RECORDEXITRESPONSE']._serialized_end=1768
+  _globals['_PLANREQUEST']._serialized_start=1770
+  _globals['_PLANREQUEST']._serialized_end=1876
+  _globals['_PLANRESPONSE']._serialized_start=1878
+  _globals['_PLANRESPONSE']._serialized_end=1971
+  _globals['_PLANNEDSEAT']._serialized_start=1973
+  _globals['_PLANNEDSEAT']._serialized_end=2036
+  _globals['_GETTOPOLOGYREQUEST']._serialized_start=2038
+  _globals['_GETTOPOLOGYREQUEST']._serialized_end=2058
+  _globals['_GETDISTANCESREQUEST']._serialized_start=2060
+  _globals['_GETDISTANCESREQUEST']._serialized_end=2113
+  _globals['_GETDISTANCESRESPONSE']._serialized_start=2115
+  _globals['_GETDISTANCESRESPONSE']._serialized_end=2184
+  _globals['_DEVICEDISTANCE']._serialized_start=2187
+  _globals['_DEVICEDISTANCE']._serialized_end=2419
+  _globals['_LISTDEVICEUSERSREQUEST']._serialized_start=2421
+  _globals['_LISTDEVICEUSERSREQUEST']._serialized_end=2485
+  _globals['_LISTDEVICEUSERSRESPONSE']._serialized_start=2487
+  _globals['_LISTDEVICEUSERSRESPONSE']._serialized_end=2553
+  _globals['_DEVICEUSER']._serialized_start=2555
+  _globals['_DEVICEUSER']._serialized_end=2619
+  _globals['_DRAINREQUEST']._serialized_start=2621
+  _globals['_DRAINREQUEST']._serialized_end=2665
+  _globals['_DRAINRESPONSE']._serialized_start=2667
+  _globals['_DRAINRESPONSE']._serialized_end=2696
+  _globals['_RESUMEREQUEST']._serialized_start=2698
+  _globals['_RESUMEREQUEST']._serialized_end=2727
+  _globals['_RESUMERESPONSE']._serialized_start=2729
+  _globals['_RESUMERESPONSE']._serialized_end=2759
+  _globals['_STOPREQUEST']._serialized_start=2761
+  _globals['_STOPREQUEST']._serialized_end=2791
+  _globals['_STOPRESPONSE']._serialized_start=2793
+  _globals['_STOPRESPONSE']._serialized_end=2823
+  _globals['_BROKER']._serialized_start=2826
+  _globals['_BROKER']._serialized_end=4282
 # @@protoc_insertion_point(module_scope)

@@ -110,7 +110,7 @@ class Activity(_message.Message):
     def __init__(self, step: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., measured_gpu_seconds: _Optional[_Iterable[float]] = ..., used_gpu_seconds: _Optional[_Iterable[float]] = ..., idle_for: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., idle_gpus: _Optional[_Mapping[int, _duration_pb2.Duration]] = ..., ends_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
 
 class Seat(_message.Message):
-    __slots__ = ("rank", "gpus", "nics", "cpus", "state", "processes", "ended_at", "asker")
+    __slots__ = ("rank", "gpus", "nics", "cpus", "state", "processes", "ended_at", "asker", "joined_gpus")
     RANK_FIELD_NUMBER: _ClassVar[int]
     GPUS_FIELD_NUMBER: _ClassVar[int]
     NICS_FIELD_NUMBER: _ClassVar[int]
@@ -119,6 +119,7 @@ class Seat(_message.Message):
     PROCESSES_FIELD_NUMBER: _ClassVar[int]
     ENDED_AT_FIELD_NUMBER: _ClassVar[int]
     ASKER_FIELD_NUMBER: _ClassVar[int]
+    JOINED_GPUS_FIELD_NUMBER: _ClassVar[int]
     rank: int
     gpus: _containers.RepeatedCompositeFieldContainer[SeatGpu]
     nics: _containers.RepeatedCompositeFieldContainer[SeatNic]
@@ -127,7 +128,8 @@ class Seat(_message.Message):
     processes: _containers.RepeatedCompositeFieldContainer[Process]
     ended_at: _timestamp_pb2.Timestamp
     asker: Process
-    def __init__(self, rank: _Optional[int] = ..., gpus: _Optional[_Iterable[_Union[SeatGpu, _Mapping]]] = ..., nics: _Optional[_Iterable[_Union[SeatNic, _Mapping]]] = ..., cpus: _Optional[str] = ..., state: _Optional[_Union[SeatState, str]] = ..., processes: _Optional[_Iterable[_Union[Process, _Mapping]]] = ..., ended_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., asker: _Optional[_Union[Process, _Mapping]] = ...) -> None: ...
+    joined_gpus: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, rank: _Optional[int] = ..., gpus: _Optional[_Iterable[_Union[SeatGpu, _Mapping]]] = ..., nics: _Optional[_Iterable[_Union[SeatNic, _Mapping]]] = ..., cpus: _Optional[str] = ..., state: _Optional[_Union[SeatState, str]] = ..., processes: _Optional[_Iterable[_Union[Process, _Mapping]]] = ..., ended_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., asker: _Optional[_Union[Process, _Mapping]] = ..., joined_gpus: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class SeatGpu(_message.Message):
     __slots__ = ("index", "bus_id", "uuid", "tile", "share", "tiles")

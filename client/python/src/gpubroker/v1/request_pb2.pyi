@@ -161,7 +161,7 @@ class Fraction(_message.Message):
     def __init__(self, numerator: _Optional[int] = ..., denominator: _Optional[int] = ...) -> None: ...
 
 class Caller(_message.Message):
-    __slots__ = ("environment", "devices", "cpuset", "affinity", "network", "has_mps", "earlier_gpus", "kept_lease_ids")
+    __slots__ = ("environment", "devices", "cpuset", "affinity", "network", "has_mps", "earlier_gpus", "kept_lease_ids", "started_gpus")
     class EnvironmentEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -177,6 +177,7 @@ class Caller(_message.Message):
     HAS_MPS_FIELD_NUMBER: _ClassVar[int]
     EARLIER_GPUS_FIELD_NUMBER: _ClassVar[int]
     KEPT_LEASE_IDS_FIELD_NUMBER: _ClassVar[int]
+    STARTED_GPUS_FIELD_NUMBER: _ClassVar[int]
     environment: _containers.ScalarMap[str, str]
     devices: DeviceFiles
     cpuset: _containers.RepeatedScalarFieldContainer[int]
@@ -185,7 +186,8 @@ class Caller(_message.Message):
     has_mps: bool
     earlier_gpus: str
     kept_lease_ids: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, environment: _Optional[_Mapping[str, str]] = ..., devices: _Optional[_Union[DeviceFiles, _Mapping]] = ..., cpuset: _Optional[_Iterable[int]] = ..., affinity: _Optional[_Iterable[int]] = ..., network: _Optional[_Union[Network, _Mapping]] = ..., has_mps: bool = ..., earlier_gpus: _Optional[str] = ..., kept_lease_ids: _Optional[_Iterable[str]] = ...) -> None: ...
+    started_gpus: str
+    def __init__(self, environment: _Optional[_Mapping[str, str]] = ..., devices: _Optional[_Union[DeviceFiles, _Mapping]] = ..., cpuset: _Optional[_Iterable[int]] = ..., affinity: _Optional[_Iterable[int]] = ..., network: _Optional[_Union[Network, _Mapping]] = ..., has_mps: bool = ..., earlier_gpus: _Optional[str] = ..., kept_lease_ids: _Optional[_Iterable[str]] = ..., started_gpus: _Optional[str] = ...) -> None: ...
 
 class Network(_message.Message):
     __slots__ = ("nics", "interfaces")
