@@ -21,6 +21,8 @@ const WARN_AFTER: Duration = Duration::from_secs(2);
 
 pub(super) async fn maintain(allocation: Allocation, engine: Handle) {
     let (mut pause, mut warn_at) = (FIRST_PAUSE, None);
+    // The launch whose rank has started this broker is to wait for the first link too.
+    engine.tell(Input::SequencerSilent);
     loop {
         let mut joined = None;
         let outcome = take_part(&allocation, &engine, &mut joined).await;

@@ -44,6 +44,7 @@ mod returning;
 mod scheduler;
 mod scope;
 mod selection;
+mod sequencer_link;
 mod spanning;
 mod status;
 mod termination;
@@ -142,9 +143,11 @@ impl Ledger {
                 .set_sequencer(cx, is_up)
                 .into_iter()
                 .for_each(|each| leaving::relocate(cx, parts, each)),
-            Input::SequencerSilent => {
-                parts.spanning.note_silence().into_iter().for_each(|each| leaving::relocate(cx, parts, each))
-            }
+            Input::SequencerSilent => parts
+                .spanning
+                .note_silence(now)
+                .into_iter()
+                .for_each(|each| leaving::relocate(cx, parts, each)),
             Input::Decided(part, decision) => parts
                 .spanning
                 .decided(part, decision)

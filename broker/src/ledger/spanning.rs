@@ -14,16 +14,18 @@ use super::{
     queue::{Lane, Waiter},
     refusal::Refusal,
     request::Membership,
+    sequencer_link::SequencerLink,
 };
 use crate::{
     ids::{LeaseId, Moment, ScopeId},
     placement::Holding,
-    sequencer::{Decision, Gathered, News, PartId},
+    sequencer::{Decision, News, PartId},
 };
 
 /// How long a part waits for the launch's other parts to be gathered.
 const TURN_WITHIN: Duration = Duration::from_secs(30);
-/// A short `--timeout` still leaves this long for the other nodes to answer.
+/// A short `--timeout` still leaves this long for the other nodes to answer. A link that has ended has as
+/// long to come back.
 pub(super) const ANSWER_WITHIN: Duration = Duration::from_secs(5);
 /// How long a launch waits behind one that it has no agreed order with.
 const DEADLOCK_PATIENCE: Duration = Duration::from_secs(60);
@@ -31,11 +33,10 @@ const LOOK_FOR_DEADLOCKS_EVERY: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub(super) struct Spanning {
-    has_sequencer: bool,
+    link: SequencerLink,
     parts: BTreeMap<LeaseId, Part>,
     /// The parts that the sequencer knows of.
     numbered: BTreeMap<PartId, LeaseId>,
-    last_number: u64,
     turn_deadlines: Deadlines<PartId>,
     next_look: Option<Moment>,
 }
@@ -44,6 +45,9 @@ pub(super) struct Spanning {
 struct Part {
     scope: ScopeId,
     membership: Membership,
+    came_at: Moment,
+    /// How long it waits for its turn.
+    patience: Duration,
     /// Whether its place in the queue is one that the nodes have agreed on.
     has_turn: bool,
     /// Whether the sequencer's own node has a part.
@@ -58,6 +62,8 @@ struct Part {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Stage {
+    /// It came about when the link ended, as when this node wakes from a freeze, and waits to ask on the next.
+    Unheard,
     /// It waits to hear that all parts are gathered.
     Awaited,
     /// Likewise, but it came when there was no sequencer, and starts if it can.
@@ -80,25 +86,39 @@ pub(super) enum Move {
 
 impl Spanning {
     pub(super) fn has_sequencer(&self) -> bool {
-        self.has_sequencer
+        self.link.is_up()
     }
 
     /// Parts that wait for the sequencer go on without it. Those that have no turn ask for one when it is back.
     pub(super) fn set_sequencer(&mut self, cx: &mut Context, is_up: bool) -> Vec<(LeaseId, Move)> {
-        self.has_sequencer = is_up;
-        let orphans = Vec::from_iter(self.numbered.keys().copied());
-        let is_unordered = |(_, part): &(&LeaseId, &Part)| !part.has_turn && part.stage.is_none();
-        for id in Vec::from_iter(self.parts.iter().filter(is_unordered).map(|(&id, _)| id)) {
-            self.ask_for_turn(cx, id, Stage::Belated, TURN_WITHIN);
+        self.link.set(cx, is_up);
+        let mut orphans = Vec::new();
+        for (id, stage) in Vec::from_iter(self.parts.iter().map(|(&id, part)| (id, part.stage))) {
+            match stage {
+                Some((number, Stage::Unheard)) if is_up => {
+                    self.forget(number);
+                    self.ask_for_turn(cx, id, Stage::Awaited);
+                }
+                Some((_, Stage::Unheard)) => {}
+                Some((number, _)) => orphans.push(number),
+                None if self.has_turn(id) => {}
+                None => _ = self.ask_for_turn(cx, id, Stage::Belated),
+            }
         }
         orphans.into_iter().filter_map(|number| self.decided(number, Decision::GoAlone)).collect()
     }
 
     /// As when the sequencer is lost, but a launch with a part on its node waits to learn more.
-    pub(super) fn note_silence(&mut self) -> Vec<(LeaseId, Move)> {
-        self.has_sequencer = false;
+    pub(super) fn note_silence(&mut self, now: Moment) -> Vec<(LeaseId, Move)> {
+        self.link.expect_back_by(now + ANSWER_WITHIN);
+        for part in self.parts.values_mut().filter(|part| now.since(part.came_at) < ANSWER_WITHIN) {
+            if let Some((number, stage @ Stage::Awaited)) = &mut part.stage {
+                *stage = Stage::Unheard;
+                self.turn_deadlines.set(*number, now + ANSWER_WITHIN);
+            }
+        }
         let decide = |part: &Part| {
-            let (number, stage) = part.stage?;
+            let (number, stage) = part.stage.filter(|(_, stage)| *stage != Stage::Unheard)?;
             let waits = stage == Stage::Paused || part.with_sequencer && stage != Stage::Go;
             Some((number, if waits { Decision::Pause } else { Decision::GoAlone }))
         };
@@ -113,13 +133,18 @@ impl Spanning {
             return Lane::Open;
         };
         if !waiter.demand.needs_gpus() {
-            self.report(cx, &membership, false);
+            self.link.report(cx, &membership, false);
+            self.link.note_start(membership);
             return Lane::Open;
         }
         let (scope, reserved) = (waiter.scope(), Vec::new());
         let part = Part {
             scope,
             membership,
+            came_at: cx.now,
+            patience: waiter
+                .timeout()
+                .map_or(TURN_WITHIN, |timeout| timeout.clamp(ANSWER_WITHIN, TURN_WITHIN)),
             has_turn,
             with_sequencer: false,
             stage: None,
@@ -133,10 +158,8 @@ impl Spanning {
         }
         // The other parts of one that is back were told to go on without it.
         let stage = if waiter.is_back { Stage::Belated } else { Stage::Awaited };
-        let patience =
-            waiter.timeout().map_or(TURN_WITHIN, |timeout| timeout.clamp(ANSWER_WITHIN, TURN_WITHIN));
-        match self.ask_for_turn(cx, waiter.id, stage, patience) {
-            Some(Stage::Awaited) => Lane::Held,
+        match self.ask_for_turn(cx, waiter.id, stage) {
+            Some(Stage::Awaited | Stage::Unheard) => Lane::Held,
             _ => Lane::Unordered,
         }
     }
@@ -147,7 +170,7 @@ impl Spanning {
 
     /// For a launch that failed here before it was queued.
     pub(super) fn report_failure(&mut self, cx: &mut Context, membership: &Membership, refusal: &Refusal) {
-        if let Some(number) = self.report(cx, membership, true) {
+        if let Some(number) = self.link.report(cx, membership, true) {
             cx.effects.push(Effect::TellSequencer(number, News::Failed(refusal.to_string())));
         }
     }
@@ -156,9 +179,11 @@ impl Spanning {
     pub(super) fn remove(&mut self, cx: &mut Context, id: LeaseId, refusal: Option<&Refusal>) -> bool {
         let Some(part) = self.parts.remove(&id) else { return false };
         self.next_look.take_if(|_| self.parts.is_empty());
+        if !part.has_turn && refusal.is_none() {
+            self.link.note_start(part.membership);
+        }
         let Some((number, stage)) = part.stage else { return true };
-        self.numbered.remove(&number);
-        self.turn_deadlines.clear(number);
+        self.forget(number);
         let news = refusal.map(|refusal| News::Failed(refusal.to_string()));
         let news = news.or((stage == Stage::Belated).then_some(News::GoesAlone));
         cx.effects.extend(news.map(|news| Effect::TellSequencer(number, news)));
@@ -179,7 +204,7 @@ impl Spanning {
                 part.reserved.clear();
                 (Some(Stage::Paused), Move::ToLane(Lane::Held))
             }
-            (Decision::GoAlone, Stage::Awaited) => (None, Move::ToBack(Lane::Unordered)),
+            (Decision::GoAlone, Stage::Awaited | Stage::Unheard) => (None, Move::ToBack(Lane::Unordered)),
             (Decision::GoAlone, Stage::Belated) => (None, Move::ToLane(Lane::Unordered)),
             (Decision::GoAlone, _) => (None, Move::ToLane(Lane::Ordered)),
             (Decision::Turn { .. } | Decision::Go | Decision::Pause, _) => return None,
@@ -233,6 +258,7 @@ impl Spanning {
     /// The reason for a wait that is not for this node's GPUs.
     pub(super) fn why_held_back(&self, id: LeaseId, is_first_in_line: bool) -> Option<&'static str> {
         match self.parts.get(&id)?.stage.map(|(_, stage)| stage) {
+            Some(Stage::Unheard) => Some("this node's broker is rejoining its allocation"),
             Some(Stage::Awaited) => Some("this launch's ranks on other nodes have not all arrived"),
             Some(Stage::Fits) => {
                 Some("this launch does not fit yet on another node; see `gpubroker status --all-nodes`")
@@ -270,32 +296,26 @@ impl Spanning {
         self.turn_deadlines.next().into_iter().chain(self.next_look).min()
     }
 
-    /// `None` if there is nobody to ask.
-    fn ask_for_turn(
-        &mut self,
-        cx: &mut Context,
-        id: LeaseId,
-        stage: Stage,
-        patience: Duration,
-    ) -> Option<Stage> {
-        let number = self.report(cx, &self.parts.get(&id)?.membership.clone(), true)?;
-        self.parts.get_mut(&id)?.stage = Some((number, stage));
+    /// Returns the part's new stage, or `None` if there is nobody to ask.
+    fn ask_for_turn(&mut self, cx: &mut Context, id: LeaseId, stage: Stage) -> Option<Stage> {
+        let part = self.parts.get_mut(&id)?;
+        part.membership.span.as_ref()?.launch.as_ref()?;
+        let (number, stage, until) = match self.link.report(cx, &part.membership, true) {
+            Some(number) if stage == Stage::Belated => (number, stage, cx.now + TURN_WITHIN),
+            Some(number) => (number, stage, cx.now + part.patience),
+            None => {
+                let until = self.link.back_by(cx.now).filter(|_| stage == Stage::Awaited)?;
+                (self.link.new_number(), Stage::Unheard, until)
+            }
+        };
+        part.stage = Some((number, stage));
         self.numbered.insert(number, id);
-        self.turn_deadlines.set(number, cx.now + patience);
+        self.turn_deadlines.set(number, until);
         Some(stage)
     }
 
-    fn report(&mut self, cx: &mut Context, membership: &Membership, waits: bool) -> Option<PartId> {
-        let span = membership.span.as_ref().filter(|_| self.has_sequencer)?;
-        let gathered = Gathered {
-            launch: format!("{} {}", membership.launch.uid.0, span.launch.as_ref()?),
-            local_size: span.local_size,
-            world_size: span.world_size,
-            waits,
-            age: span.started.map(|started| cx.now.since(started)),
-        };
-        self.last_number += 1;
-        cx.effects.push(Effect::TellSequencer(PartId(self.last_number), News::Gathered(gathered)));
-        Some(PartId(self.last_number))
+    fn forget(&mut self, number: PartId) {
+        self.numbered.remove(&number);
+        self.turn_deadlines.clear(number);
     }
 }

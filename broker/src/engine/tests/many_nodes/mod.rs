@@ -80,6 +80,36 @@ fn a_launch_neither_starts_nor_keeps_gpus_while_the_broker_of_a_part_is_silent()
 }
 
 #[test]
+fn a_launch_that_comes_during_a_freeze_starts_as_soon_as_that_ends() {
+    let seconds = Duration::from_secs;
+    // Node 0 is the sequencer. Silence is noticed after 10 seconds.
+    for (frozen, comes, lasts) in [(1, 1, 13), (1, 12, 13), (1, 1, 60), (0, 1, 13), (0, 12, 13), (0, 12, 60)]
+    {
+        let mut cluster = Cluster::new(2, 0, Duration::from_millis(300));
+        let start = cluster.now;
+        cluster.plan(start, Happening::Freezes(frozen, seconds(lasts)));
+        cluster.launch(&[0, 1], 4, start + seconds(comes), Duration::ZERO);
+        cluster.run_until(start + seconds(lasts + 3));
+        assert_eq!(cluster.started, [0], "node {frozen} for {lasts} s, and the launch after {comes} s");
+        cluster.run();
+    }
+}
+
+#[test]
+fn a_woken_node_starts_no_part_of_a_launch_that_does_not_fit_elsewhere() {
+    let mut cluster = Cluster::new(2, 0, Duration::from_millis(300));
+    let (start, seconds) = (cluster.now, Duration::from_secs);
+    cluster.launch(&[0], 4, start, Duration::ZERO);
+    cluster.launches[0].runs_for = Some(seconds(100));
+    cluster.plan(start, Happening::Freezes(1, seconds(13)));
+    cluster.launch(&[0, 1], 4, start + seconds(1), Duration::ZERO);
+    cluster.run_until(start + seconds(99));
+    assert_eq!(cluster.launches[1].granted, 0);
+    cluster.run();
+    assert_eq!((cluster.started, cluster.refusals), (vec![0, 1], vec![]));
+}
+
+#[test]
 fn a_silent_sequencer_delays_no_launch_on_other_nodes() {
     let mut cluster = Cluster::new(3, 0, Duration::from_millis(300));
     let (start, seconds) = (cluster.now, Duration::from_secs);
