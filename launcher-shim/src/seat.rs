@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use gpubroker_client::{Client, Lease, Location, acquire_blocking, cpus_of};
+use gpubroker_client::{Client, Lease, Location, NO_ANSWER, acquire_blocking, cpus_of};
 use gpubroker_proto::v1;
 use rustix::{process::Pid, thread::sched_setaffinity};
 
@@ -43,18 +43,30 @@ pub(crate) fn acquire_once(
 ) -> Result<v1::Grant, Failure> {
     let mut announce = announcer(&request);
     let on_wait = |waiting: &v1::Waiting| {
-        observe(Progress::Waiting(waiting));
+        if waiting.reason != NO_ANSWER {
+            observe(Progress::Waiting(waiting));
+        }
         announce(waiting);
     };
     Ok(acquire_blocking(location, request.into(), on_wait).inspect(|grant| report(grant, verbose))?)
 }
 
-/// Speaks once while the ranks gather and once in the queue, however often the broker restarts.
+/// Speaks once while the ranks gather, once in the queue and once of a frozen broker, however often that restarts.
 fn announcer(request: &v1::AcquireRequest) -> impl FnMut(&v1::Waiting) + use<> {
     let is_standalone = request.launch.is_none();
-    let mut announced = [false; 2];
+    let (mut announced, mut has_told_of_silence) = ([false; 2], false);
     move |waiting| {
-        if waiting.announce && !std::mem::replace(&mut announced[usize::from(waiting.position > 0)], true) {
+        if waiting.reason == NO_ANSWER {
+            // No broker has chosen the rank that speaks.
+            let is_first = |claim: &v1::LauncherClaim| claim.local_rank.iter().all(|rank| rank.value == 0);
+            if !std::mem::replace(&mut has_told_of_silence, true)
+                && (is_standalone || launch::claims().iter().all(is_first))
+            {
+                say(format_args!("waiting: {NO_ANSWER}"));
+            }
+        } else if waiting.announce
+            && !std::mem::replace(&mut announced[usize::from(waiting.position > 0)], true)
+        {
             let is_a_rank = || launch::claims().iter().any(|claim| claim.local_size > 1);
             let advice = match is_standalone && is_a_rank() {
                 true => {

@@ -7,7 +7,7 @@ use std::{
 };
 
 use gpubroker_client::{Allocation, Client, Location};
-use gpubroker_launcher_shim::block_on;
+use gpubroker_launcher_shim::{Failure, block_on};
 use gpubroker_proto::v1::{self, node_status::Outcome};
 use tokio::{
     sync::Semaphore,
@@ -92,7 +92,14 @@ pub(super) fn ask_queue<T>(
 ) -> Result<Option<T>, CliError> {
     let args = Args { all_nodes: true, allocation: std::env::var_os("GPUBROKER_ALLOCATION").map(Into::into) };
     block_on(async {
-        let Ok(allocation) = args.open(location).await else { return Ok(None) };
+        let allocation = match args.open(location).await {
+            Ok(allocation) => allocation,
+            // The caller would ask it next, and wait as long again.
+            Err(silent @ CliError::Shim(Failure::Broker(gpubroker_client::Error::Silent(_)))) => {
+                return Err(silent);
+            }
+            Err(_) => return Ok(None),
+        };
         Ok(ask_any(&allocation, allocation.nodes()?, ask).await?)
     })?
 }

@@ -143,7 +143,11 @@ impl Client {
     {
         let mut backoff = Backoff::default();
         loop {
-            match within(Patience::for_call(self.location()), call(self.stub.clone())).await {
+            match Patience::for_call(self.location())
+                .wait_for(call(self.stub.clone()))
+                .await?
+                .map_err(Error::from)
+            {
                 Err(error) if self.may_pass(&error) && backoff.wait().await => {}
                 outcome => return outcome.map(Response::into_inner),
             }
@@ -176,11 +180,17 @@ impl Client {
         let mut backoff = Backoff::default();
         loop {
             let attempt = async {
-                let mut updates =
-                    within(patience, self.stub.clone().acquire(request.clone())).await?.into_inner();
+                let mut updates = patience
+                    .wait_reporting(self.stub.clone().acquire(request.clone()), &mut on_wait)
+                    .await??
+                    .into_inner();
                 backoff = Backoff::default();
                 loop {
-                    match within(patience, updates.message()).await?.map(|update| update.update) {
+                    match patience
+                        .wait_reporting(updates.message(), &mut on_wait)
+                        .await??
+                        .map(|update| update.update)
+                    {
                         Some(Some(Update::Grant(grant))) => return Ok((grant, updates)),
                         Some(Some(Update::Waiting(waiting))) => on_wait(&waiting),
                         Some(None) => {}
@@ -199,13 +209,6 @@ impl Client {
 pub(crate) fn endpoint() -> Endpoint {
     Endpoint::from_static("http://localhost")
         .initial_connection_window_size(gpubroker_proto::CONNECTION_WINDOW)
-}
-
-pub(crate) async fn within<T>(
-    patience: Patience<'_>,
-    answer: impl Future<Output = Result<T, Status>>,
-) -> Result<T, Error> {
-    Ok(patience.wait_for(answer).await??)
 }
 
 /// Releases by key if dropped, since a grant may cross the cancellation on its way.

@@ -57,7 +57,7 @@ fn exchange(
     stream.write_all(request).ok();
     let mut replies = BufReader::with_capacity(2048, stream);
     loop {
-        if let Err(silent) = await_reply(&mut replies, patience)? {
+        if let Err(silent) = await_reply(&mut replies, patience, &mut on_wait)? {
             return Ok(Err(silent));
         }
         let mut length = [0; 4];
@@ -85,10 +85,11 @@ fn exchange(
 fn await_reply(
     replies: &mut BufReader<&UnixStream>,
     patience: Patience<'_>,
+    on_wait: impl FnMut(&v1::Waiting),
 ) -> io::Result<Result<(), Error>> {
-    let heard = Instant::now();
+    let (heard, mut on_wait) = (Instant::now(), Some(on_wait));
     loop {
-        match patience.left(heard) {
+        match patience.left_reporting(heard, &mut on_wait) {
             Ok(left) => replies.get_ref().set_read_timeout(Some(left))?,
             Err(silent) => return Ok(Err(silent)),
         }

@@ -50,7 +50,7 @@ pub use gpubroker_proto::v1;
 pub use lease::Lease;
 pub use location::{Location, Origin, stable_hash};
 #[doc(hidden)]
-pub use patience::Patience;
+pub use patience::{NO_ANSWER, Patience};
 pub use private_dir::{HOST_PID_NAMESPACE, namespace_link, pid_namespace};
 pub use request::Request;
 pub use reservation::{Job, Reservation};

@@ -23,6 +23,9 @@ const REQUEST_SILENCE: Duration = Duration::from_secs(2);
 /// Longer than a live broker may spend on a cold driver.
 const LATEST_ANSWER: Duration = Duration::from_secs(90);
 
+/// The reason in the update that a client gives itself when it goes on waiting for a frozen broker.
+pub const NO_ANSWER: &str = "the broker does not answer, so it is stopped or hung; send it SIGCONT, or SIGKILL, which costs no job its GPUs";
+
 /// How long to wait for an answer.
 #[derive(Clone, Copy)]
 pub struct Patience<'a> {
@@ -63,22 +66,53 @@ impl<'a> Patience<'a> {
         if quiet >= self.due_after.saturating_add(LATEST_ANSWER) {
             return Err(Error::Silent(quiet));
         }
-        let Some(socket) = self.socket else { return Ok(self.silence) };
-        let age = fs::metadata(socket).ok().and_then(|file| file.modified().ok()?.elapsed().ok());
-        match age.unwrap_or_default() {
-            age if age < self.silence => Ok(self.silence - age),
-            age if is_listened_on(socket) => Err(Error::Silent(age.min(quiet))),
-            // It is not frozen but gone, and connecting deals with that.
-            _ => Ok(self.silence),
+        self.until_frozen(self.silence).map_err(|age| Error::Silent(age.min(quiet)))
+    }
+
+    /// Like [`Self::left`]. A wait that outlasts a call's patience is reported, which takes `on_wait`.
+    pub(crate) fn left_reporting(
+        &self,
+        heard: Instant,
+        on_wait: &mut Option<impl FnMut(&v1::Waiting)>,
+    ) -> Result<Duration, Error> {
+        let left = self.left(heard)?;
+        let Some(report) = on_wait else { return Ok(left) };
+        let early = CALL_SILENCE.checked_sub(heard.elapsed()).filter(|early| !early.is_zero());
+        if let Some(sooner) = early.or_else(|| self.until_frozen(CALL_SILENCE).ok()) {
+            return Ok(left.min(sooner));
         }
+        report(&v1::Waiting { reason: NO_ANSWER.to_owned(), announce: true, ..Default::default() });
+        *on_wait = None;
+        Ok(left)
     }
 
     pub(crate) async fn wait_for<T>(&self, answer: impl Future<Output = T>) -> Result<T, Error> {
-        let (heard, mut answer) = (Instant::now(), pin!(answer));
+        self.wait_reporting(answer, |_| {}).await
+    }
+
+    pub(crate) async fn wait_reporting<T>(
+        &self,
+        answer: impl Future<Output = T>,
+        on_wait: impl FnMut(&v1::Waiting),
+    ) -> Result<T, Error> {
+        let (heard, mut answer, mut on_wait) = (Instant::now(), pin!(answer), Some(on_wait));
         loop {
-            if let Ok(answer) = tokio::time::timeout(self.left(heard)?, &mut answer).await {
+            let left = self.left_reporting(heard, &mut on_wait)?;
+            if let Ok(answer) = tokio::time::timeout(left, &mut answer).await {
                 return Ok(answer);
             }
+        }
+    }
+
+    /// How soon the broker may have shown no life for `silence`. The error is for how long it has not.
+    fn until_frozen(&self, silence: Duration) -> Result<Duration, Duration> {
+        let Some(socket) = self.socket else { return Ok(silence) };
+        let age = fs::metadata(socket).ok().and_then(|file| file.modified().ok()?.elapsed().ok());
+        match age.unwrap_or_default() {
+            age if age < silence => Ok(silence - age),
+            age if is_listened_on(socket) => Err(age),
+            // It is not frozen but gone, and connecting deals with that.
+            _ => Ok(silence),
         }
     }
 }

@@ -5,9 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use gpubroker_proto::v1::{self, reserve_update::Update};
 use tonic::{Code, Status, Streaming};
 
-use crate::{
-    Allocation, Client, Error, client::within, connect::Backoff, describe_caller, options, patience::Patience,
-};
+use crate::{Allocation, Client, Error, connect::Backoff, describe_caller, options, patience::Patience};
 
 const OLDER_BROKER: &str = "the running broker is older than this program, and cannot reserve GPUs for a \
     launch; restart it: `gpubroker stop` for a private one, `systemctl restart gpubroker` for the service";
@@ -119,14 +117,16 @@ impl Client {
     ) -> Result<Reservation, Error> {
         request.caller = request.caller.take().or_else(|| self.location().map(describe_caller));
         let patience = Patience::for_options(self.location(), request.options.as_ref());
-        let mut call = match within(patience, self.reservations().reserve(request.clone())).await {
+        let answer =
+            patience.wait_reporting(self.reservations().reserve(request.clone()), &mut *on_wait).await?;
+        let mut call = match answer.map_err(Error::from) {
             Err(error) if error.code() == Some(Code::Unimplemented) => {
                 return Err(Error::Refused(Status::invalid_argument(OLDER_BROKER)));
             }
             answer => answer?.into_inner(),
         };
         loop {
-            match within(patience, call.message()).await?.map(|update| update.update) {
+            match patience.wait_reporting(call.message(), &mut *on_wait).await??.map(|update| update.update) {
                 Some(Some(Update::Reservation(granted))) => return Ok(Reservation { granted, _call: call }),
                 Some(Some(Update::Place(place))) => request.place = Some(place),
                 Some(Some(Update::Waiting(waiting))) => on_wait(&waiting),

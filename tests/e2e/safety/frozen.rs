@@ -1,5 +1,10 @@
 //! A broker that is frozen is given up on. One that is only slow is waited for.
 
+use std::{
+    io::Read,
+    os::unix::net::{UnixListener, UnixStream},
+};
+
 use rustix::process::Signal;
 
 use crate::support::*;
@@ -13,10 +18,16 @@ fn commands_give_up_on_a_frozen_broker_and_a_waiter_without_a_timeout_does_not()
     let broker = host.queued(1).broker_pid;
     kill(broker, Signal::STOP);
     let late = host.start("gpubroker-shim true");
+    let others =
+        ["run --detach true", "acquire --json --ttl 1ms", "launch --dry-run --launcher ./srun -n 1 true"];
+    host.write("srun", "#!/bin/sh\n");
+    let others = others.map(|command| host.start(&format!("gpubroker {command}")));
     let successor = host.start("gpubroker serve");
     let commands = [
         "status",
         "history",
+        "cancel --mine",
+        "priority abc 1",
         "stop --if-idle",
         &format!("release {lease}"),
         "run --timeout 0 true",
@@ -30,10 +41,36 @@ fn commands_give_up_on_a_frozen_broker_and_a_waiter_without_a_timeout_does_not()
     }
     successor.finish().fails(125, &[&format!("(pid {broker}) but does not answer")]);
 
+    let waiters = Vec::from_iter([early, late].into_iter().chain(others));
+    waiters.iter().for_each(|waiter| waiter.says("waiting: the broker does not answer"));
+
     kill(broker, Signal::CONT);
     drop(gate);
-    [early, late].into_iter().for_each(|waiter| _ = waiter.finish().ok());
+    for outcome in waiters.into_iter().map(Job::finish) {
+        outcome.ok();
+        assert_eq!(outcome.stderr.matches("does not answer").count(), 1, "{outcome:?}");
+    }
     host.becomes_idle();
+}
+
+#[test]
+fn a_command_does_not_ask_again_after_it_has_given_up() {
+    let give_up = |command: &str| {
+        let mut host = Host::simulating("p4d");
+        // It takes connections and says nothing, as a frozen broker does.
+        let listener = UnixListener::bind(host.path("frozen")).unwrap();
+        host.set("GPUBROKER_SOCKET", host.path("frozen"));
+        host.run(&format!("gpubroker {command}")).fails(124, &["stopped or hung"]);
+        listener.set_nonblocking(true).unwrap();
+        let is_a_call = |mut stream: &UnixStream| stream.read(&mut [0]).is_ok_and(|count| count > 0);
+        let calls = listener.incoming().map_while(Result::ok).filter(is_a_call);
+        assert_eq!(calls.count(), 1, "{command}");
+    };
+    std::thread::scope(|threads| {
+        for command in ["cancel --mine", "cancel abc", "priority abc 1"] {
+            threads.spawn(move || give_up(command));
+        }
+    });
 }
 
 #[test]
@@ -44,7 +81,7 @@ fn a_broker_that_loads_a_cold_driver_is_waited_for_at_its_start_and_after_being_
     machine.nvml.set_init_hung(true);
     // As a client starts it: the socket first, then the driver.
     machine.broker = machine.start("gpubroker serve --background");
-    wait_for("the socket", || std::os::unix::net::UnixStream::connect(machine.socket()).ok());
+    wait_for("the socket", || UnixStream::connect(machine.socket()).ok());
     // It gives up after longer than a request with no time to wait would.
     let frozen = Host::simulating("p4d");
     kill(frozen.status().broker_pid, Signal::STOP);

@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use gpubroker_client::{Allocation, Client, Location, Origin, Reservation, describe_caller};
+use gpubroker_client::{Allocation, Client, Location, NO_ANSWER, Origin, Reservation, describe_caller};
 use gpubroker_launcher_shim::{say, time_until};
 use gpubroker_proto::v1;
 
@@ -99,9 +99,10 @@ impl Target {
             caller.environment.retain(|name, _| !VISIBILITY.contains(&name.as_str()));
         }
         let job = v1::ReserveRequest { caller: Some(caller), ..request }.into();
-        let mut has_spoken = false;
+        let mut has_spoken = [false; 2];
         let announce = |waiting: &v1::Waiting| {
-            if waiting.announce && !std::mem::replace(&mut has_spoken, true) {
+            let topic = usize::from(waiting.reason == NO_ANSWER);
+            if waiting.announce && !std::mem::replace(&mut has_spoken[topic], true) {
                 let estimate =
                     waiting.expected_start.map(|at| format!("; estimated start {}", time_until(at)));
                 say(format_args!("waiting: {}{}", waiting.reason, estimate.unwrap_or_default()));
