@@ -67,7 +67,7 @@ pub enum Refusal {
 
     #[error(
         "this needs the GPU that a launcher's hook took for the rank, and {0}, which the rank's script started, \
-         still has that; start it after this request, give the options to the hook (GPUBROKER_GPUS on the \
+         still has that; start it after this request (whose output `$(...)` can take), give the options to the hook (GPUBROKER_GPUS on the \
          launch), or set GPUBROKER_HOOK=off there"
     )]
     HeldByRanksChild(String),

@@ -16,7 +16,10 @@ use procfs::{
     process::{LimitValue, Limits, StatFlags},
 };
 
-use rustix::{buffer::spare_capacity, process::Resource};
+use rustix::{
+    buffer::spare_capacity,
+    process::{Resource, Rlimit, prlimit},
+};
 
 use crate::{
     environment,
@@ -54,16 +57,41 @@ pub(super) fn soft_limit(pid: u32) -> Option<u64> {
         return Some(limit.rlim_cur);
     }
     // Another user's limits can be read only from the file.
-    match Limits::from_file(format!("/proc/{pid}/limits")).ok()?.max_file_locks.soft_limit {
-        LimitValue::Value(number) => Some(number),
-        LimitValue::Unlimited => None,
-    }
+    number(Limits::from_file(format!("/proc/{pid}/limits")).ok()?.max_file_locks.soft_limit)
 }
 
 /// The one that `acquire` gives a shell inside another lease.
 pub(super) fn subshell_mark(pid: u32) -> Option<Mark> {
-    match Limits::from_file(format!("/proc/{pid}/limits")).ok()?.max_realtime_timeout.soft_limit {
-        LimitValue::Value(number) => Some(Mark(number)),
+    number(Limits::from_file(format!("/proc/{pid}/limits")).ok()?.max_realtime_timeout.soft_limit).map(Mark)
+}
+
+/// Changes the mark in a shell's limits, so that what the shell starts from now on can be told from the seat's
+/// processes. The system service may not do that to another user's.
+pub(super) fn strike_out(shell: u32, mark: Mark) -> Option<()> {
+    let (pid, limits) = (super::kernel_pid(shell)?, Limits::from_file(format!("/proc/{shell}/limits")).ok()?);
+    let both = [(Resource::Locks, limits.max_file_locks), (Resource::Rttime, limits.max_realtime_timeout)];
+    let (resource, limit) = both.into_iter().find(|(_, limit)| number(limit.soft_limit) == Some(mark.0))?;
+    let new = Rlimit { current: Some(struck_out(mark)), maximum: number(limit.hard_limit) };
+    let old = prlimit(Some(pid), resource, new).ok()?;
+    // It has just entered its next seat.
+    if old.current != Some(mark.0) {
+        prlimit(Some(pid), resource, old).ok()?;
+    }
+    Some(())
+}
+
+pub(super) fn is_struck_out(pid: u32, mark: Mark) -> bool {
+    [soft_limit(pid), subshell_mark(pid).map(|mark| mark.0)].contains(&Some(struck_out(mark)))
+}
+
+/// It is no broker's mark, and as a limit still as good as none.
+fn struck_out(mark: Mark) -> u64 {
+    mark.0 >> 1
+}
+
+fn number(limit: LimitValue) -> Option<u64> {
+    match limit {
+        LimitValue::Value(number) => Some(number),
         LimitValue::Unlimited => None,
     }
 }

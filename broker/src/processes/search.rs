@@ -65,6 +65,7 @@ pub fn find_marked(
     })?;
     for (search, marked) in searches.iter().zip(&mut marked) {
         shell::drop_what_left_with_it(search, marked);
+        shell::drop_callers_filters(search, marked);
     }
     Ok(searches.iter().zip(marked).map(|(search, marked)| Found::among(&marked, search)).collect())
 }

@@ -9,14 +9,22 @@ use std::{
 
 use procfs::process::Stat;
 
-use super::{found::is_bare_fork, lineage, marks::subshell_mark};
+use super::{
+    found::is_bare_fork,
+    lineage,
+    marks::{is_struck_out, strike_out, subshell_mark},
+    name,
+};
 use crate::{
     ids::Process,
     ledger::{Asker, Search, branch_of},
 };
 
 /// They pass text on, and start nothing.
-const FILTERS: &[&str] = &["bzip2", "cat", "grep", "gzip", "logger", "sed", "tee", "ts", "xz", "zstd"];
+const FILTERS: &[&str] = &[
+    "bzip2", "cat", "cut", "grep", "gzip", "head", "jq", "logger", "sed", "sort", "tee", "tr", "ts", "xz",
+    "zstd",
+];
 
 /// Whether it is a subshell that was forked in the seat. Its environment does not show the seat's mark.
 pub(super) fn is_subshell(search: &Search, pid: u32) -> bool {
@@ -37,6 +45,12 @@ pub(super) fn drop_what_left_with_it(search: &Search, marked: &mut BTreeMap<Proc
     if stay.until.is_none() && !search.spared.contains(&shell) {
         return;
     }
+    // An orphan's ancestors do not say whether the shell started it, or one of the seat's processes did.
+    if stay.until.is_some() && search.asker.iter().any(|asker| asker.shell.is_some() && name(shell).is_some())
+    {
+        strike_out(shell.pid, search.mark);
+    }
+    marked.retain(|&process, _| !(stay.ended_before(process) && is_struck_out(process.pid, search.mark)));
     let mut branches: BTreeMap<Process, Vec<Process>> = BTreeMap::new();
     for &process in marked.keys() {
         let ancestry = lineage(process.pid).map(|each| each.process);
@@ -54,6 +68,20 @@ pub(super) fn drop_what_left_with_it(search: &Search, marked: &mut BTreeMap<Proc
         if stay.ended_before(child) || descriptors_that_feed(child, shell).iter().any(logs) {
             processes.iter().for_each(|process| _ = marked.remove(process));
         }
+    }
+}
+
+/// Drops the filters in the pipeline of a command that gave the seat up, as in `acquire | cat`. They end only
+/// with that command.
+pub(super) fn drop_callers_filters(search: &Search, marked: &mut BTreeMap<Process, Stat>) {
+    let mut writers = search.spared.clone();
+    while let Some(writer) = writers.pop() {
+        marked.retain(|&process, stat| {
+            let is_fed =
+                FILTERS.contains(&stat.comm.as_str()) && !descriptors_that_feed(process, writer).is_empty();
+            writers.extend(is_fed.then_some(process));
+            !is_fed
+        });
     }
 }
 

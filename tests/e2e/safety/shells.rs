@@ -59,6 +59,48 @@ fn what_a_shell_starts_after_it_let_go_is_outside_the_lease() {
 }
 
 #[test]
+fn an_orphan_keeps_a_seat_that_was_let_go_only_if_the_seats_job_started_it() {
+    for outer in ["", "gpubroker run --gpus 4"] {
+        for (holder, let_go) in [("--pid $$", "gpubroker release"), ("--ttl 1h", "gpubroker renew --ttl 1ms")]
+        {
+            let host = Host::simulating("p4d");
+            host.run("mkfifo go fork").ok();
+            let (jobs, _shells, _rest) = (host.gate("jobs"), host.gate("shells"), host.gate("rest"));
+            host.write(
+                "script",
+                &format!(
+                    r#"eval "$(gpubroker acquire --gpus 2 {holder})"; sh -c 'read x < fork; hold jobs &' &
+                       hold first; {let_go}; read < go; (hold shells &); echo > fork; wait; hold rest; :"#
+                ),
+            );
+            let _script = host.start(&format!("{outer} bash script"));
+            let lease = host.seat("first").lease().to_owned();
+            let keepers = |status: &gpubroker_proto::v1::Status| {
+                let seat = status.leases.iter().find(|each| each.id == lease)?.seats.first()?;
+                (seat.state() == gpubroker_proto::v1::SeatState::HeldByDescendants)
+                    .then(|| seat.processes.clone())
+            };
+            host.status_when("the job to keep the seat", |status| keepers(status).is_some());
+            host.run("echo > go").ok();
+            ["shells", "jobs", "rest"].into_iter().for_each(|tag| _ = host.seat(tag));
+            host.status_when("the job's orphan to keep the seat", |status| {
+                keepers(status).is_some_and(|all| all.iter().any(|process| process.name == "flock"))
+            });
+            drop(jobs);
+            host.status_when("the lease's end", |status| status.leases.iter().all(|each| each.id != lease));
+        }
+    }
+}
+
+#[test]
+fn the_filters_of_a_commands_own_pipeline_keep_nothing() {
+    let host = Host::simulating("p4d");
+    let again = r#"eval "$(gpubroker acquire --gpus 2 --pid $$ | tee log | cat)""#;
+    host.write("script", &format!("set -eo pipefail; {ACQUIRE}; {again}; gpubroker release 2>&1 | cat"));
+    host.run("gpubroker run --gpus 2 bash script").ok();
+}
+
+#[test]
 fn what_takes_a_shells_output_does_not_keep_its_last_seat() {
     for logger in ["tee log", "cat | tee log"] {
         let host = Host::simulating("p4d");

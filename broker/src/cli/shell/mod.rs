@@ -81,10 +81,11 @@ impl Shell {
 }
 
 /// Marks the shell's later subshells, whose environment shows nothing new. As a limit on real-time scheduling,
-/// in microseconds, a mark is as good as none. A limit that is no mark is the user's, and stays.
+/// in microseconds, a mark is as good as none. A lower limit than any mark, even one that is struck out, is the
+/// user's, and stays.
 fn mark_subshells(shell: u32, mark: u64) {
     let limit = getrlimit(Resource::Rttime);
-    let is_unused = limit.current.is_none_or(|number| number >> 62 == 1);
+    let is_unused = limit.current.is_none_or(|number| number >> 61 != 0);
     if let Some(shell) = shell.try_into().ok().and_then(Pid::from_raw).filter(|_| is_unused) {
         prlimit(Some(shell), Resource::Rttime, Rlimit { current: Some(mark), ..limit }).ok();
     }
