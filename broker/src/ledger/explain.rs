@@ -148,7 +148,9 @@ impl<'s> Words<'s> {
             || reserved.filter(|_| demand.fits(node, &self.scope.resources, &self.unleased));
         let obstacle = match reason {
             None => "is about to start".to_owned(),
-            Some(Reason::Held) => "is passed over".to_owned(),
+            Some(Reason::Held) if demand.fits(node, &self.scope.resources, &self.unleased) => {
+                "is passed over".to_owned()
+            }
             Some(Reason::UserLimit) => {
                 format!(
                     "its user would then hold more than the limit of {}",
@@ -174,7 +176,7 @@ impl<'s> Words<'s> {
                 )
             }
             Some(Reason::KeptFor(other)) => self.kept_for(other),
-            Some(Reason::InUse) => match but_for_reservations() {
+            Some(Reason::InUse | Reason::Held) => match but_for_reservations() {
                 Some((other, _)) => self.kept_for(other),
                 None => {
                     let spare: Share = self.unleased.among(gpus);

@@ -23,6 +23,7 @@ mod idle_limit;
 mod input;
 mod jobs;
 mod joining;
+mod kept;
 mod lease;
 mod leaving;
 mod named_lease;

@@ -8,7 +8,8 @@ use std::{collections::BTreeMap, time::Duration};
 use super::{
     book::{Book, Leases},
     context::Context,
-    lease::{Holder, Lease, Life, Seat},
+    kept::{Kept, hooks_seats},
+    lease::{Holder, Life, Seat},
     queue::{Lane, Queue, Waiter},
     refusal::Refusal,
     scope::Scope,
@@ -16,7 +17,6 @@ use super::{
 };
 use crate::{
     ids::{LeaseId, Moment},
-    placement::Supply,
     text,
 };
 
@@ -72,25 +72,18 @@ impl Replacing {
     }
 }
 
-/// A rank's background process may be a monitor that ends only with the rank. Those of other waiting
-/// ranks count too, or two launches could each wait for the other's.
+/// For a rank that could start only after its own child has ended, which may be a monitor that ends only with
+/// the rank. It cannot pass the launches that are ahead of it on other nodes too, so those count as well.
 pub(super) fn obstacle(scope: &Scope<'_>, waiter: &Waiter) -> Option<Refusal> {
-    let is_kept = |(_, seat): &(&Lease, &Seat)| matches!(seat.life, Life::Descendants(_));
-    let child = *hooks_seats(scope.leases, waiter).find(is_kept)?.1.processes().first()?;
-    let waiters = scope.queue.within(scope.id).filter_map(|id| scope.queue.get(id));
-    let mut kept = BTreeMap::new();
-    for (lease, seat) in waiters.flat_map(|each| hooks_seats(scope.leases, each)).filter(is_kept) {
-        let seats = if lease.freed_together { &lease.seats[..] } else { std::slice::from_ref(seat) };
-        kept.extend(seats.iter().map(|seat| (seat.mark, &seat.placement.holdings)));
-    }
-    let mut rest = Supply::new(scope.node, scope.resources.capacity.clone());
-    kept.into_values().flatten().for_each(|&held| rest.subtract(scope.node, held));
+    let is_kept = |seat: &Seat| matches!(seat.life, Life::Descendants(_));
+    let child = *hooks_seats(scope.leases, waiter).find(|(_, seat)| is_kept(seat))?.1.processes().first()?;
+    let kept = Kept::by_waiting_ranks(scope.id, scope.leases, scope.queue, |_, seat| is_kept(seat));
+    let is_ahead = |other: &&Waiter| {
+        other.lane == waiter.lane && other.lane.spans_nodes() && other.ticket < waiter.ticket
+    };
+    let ahead = scope.queue.within(scope.id).filter_map(|id| scope.queue.get(id)).filter(is_ahead);
+    let has_room = kept.leave_room(scope.node, &scope.resources, scope.rules);
     let name = text::plain(&scope.observer.name(child)?);
-    let fits = waiter.demand.fits(scope.node, &scope.resources, &rest);
+    let fits = ahead.chain([waiter]).all(|each| has_room(each.leader().key.uid, &each.demand));
     (!fits).then(|| Refusal::HeldByRanksChild(format!("{name} (pid {})", child.pid)))
-}
-
-fn hooks_seats<'a>(leases: &'a Leases, waiter: &'a Waiter) -> impl Iterator<Item = (&'a Lease, &'a Seat)> {
-    let replaced = waiter.members.iter().filter_map(|member| leases.seat(member.replaces?));
-    replaced.filter(|(_, seat)| seat.origin.from_hook)
 }

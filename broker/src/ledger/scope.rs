@@ -5,15 +5,17 @@ use std::borrow::Cow;
 use super::{
     book::Leases,
     health::Health,
+    kept::Kept,
+    lease::{Life, Seat},
     observer::Observer,
-    queue::{Depth, Queue, Waiter},
+    queue::{Depth, Lane, Queue, Waiter},
     refusal::Refusal,
     spanning::Spanning,
 };
 use crate::{
     ids::{LeaseId, Moment, ScopeId},
     placement::{Ask, Demand, Drawbacks, GpuSet, Holding, Node, Resources, Share, Supply},
-    policy::{self, Decision, History, OneNode, Rules, Running, Snapshot},
+    policy::{self, Decision, History, OneNode, Rules, Running, Snapshot, Waiting},
 };
 
 pub(super) struct Scope<'a> {
@@ -94,8 +96,25 @@ impl Scope<'_> {
             in_service: self.in_service(),
             free: self.free(),
             running,
-            waiting: self.queue.show(self.id, depth),
+            waiting: self.waiting(depth),
         }
+    }
+
+    /// One that may have to wait for a waiting rank is passed over, so that nothing is kept from that rank for it.
+    fn waiting(&self, depth: Depth<'_>) -> Vec<Waiting<'_>> {
+        let is_kept = |rank: &Waiter, seat: &Seat| match seat.life {
+            Life::Searching(_) => rank.lane != Lane::Held,
+            _ => seat.is_live(),
+        };
+        let kept = Kept::by_waiting_ranks(self.id, self.leases, self.queue, is_kept);
+        let mut waiting = self.queue.show(self.id, depth);
+        if !kept.is_empty() {
+            let has_room = kept.leave_room(self.node, &self.resources, self.rules);
+            waiting
+                .iter_mut()
+                .for_each(|waiter| waiter.is_held |= !has_room(waiter.profile.uid, waiter.demand));
+        }
+        waiting
     }
 
     /// With what is reserved for launches that span nodes.

@@ -125,6 +125,37 @@ fn a_rank_that_needs_its_own_childs_gpu_is_refused_and_one_that_does_not_waits()
 }
 
 #[test]
+fn a_rank_passes_an_older_waiter_that_needs_its_monitors_gpu() {
+    let host = Host::simulating("perlmutter");
+    host.run("gpubroker serve --detach --queue strict").ok();
+    script(&host, "tail --pid $$ -s 0.05 -f /dev/null &\nhold turn\nexec gpubroker-shim --gpus 2 true");
+    let (turn, task) = (host.gate("turn"), host.start("gpubroker-shim --hook ./script"));
+    host.seat("turn");
+    let older = host.start("gpubroker run --gpus 4 true");
+    host.queued(1);
+    drop(turn);
+    task.finish().ok();
+    older.finish().ok();
+}
+
+#[test]
+fn a_rank_whose_monitor_takes_it_past_its_users_limit_is_refused() {
+    let host = Host::simulating("perlmutter");
+    host.run("gpubroker serve --detach --max-gpus-per-user 2").ok();
+    script(&host, "tail --pid $$ -s 0.05 -f /dev/null &\nexec gpubroker-shim --gpus 2 true");
+    host.run("gpubroker-shim --hook ./script").fails(125, &["tail (pid"]);
+}
+
+#[test]
+fn a_request_may_have_filters_in_its_pipeline_but_no_program_that_could_use_the_hooks_gpu() {
+    let host = Host::simulating("perlmutter");
+    script(&host, "gpubroker acquire --gpus 4 --pid $$ | $1 | cat > saved\n. ./saved\nhold own");
+    host.run("gpubroker-shim --hook ./script 'tee log'").ok();
+    assert_eq!(host.seat("own").gpus(), "0,1,2,3");
+    host.run("gpubroker-shim --hook ./script 'awk 1'").fails(125, &["awk (pid", "`$(...)`"]);
+}
+
+#[test]
 fn two_ranks_do_not_wait_for_each_others_children() {
     let host = Host::simulating("perlmutter");
     let turn = host.gate("turn");
