@@ -2,6 +2,7 @@
 
 mod connection;
 mod detach;
+mod drains;
 mod error;
 mod files;
 mod heartbeat;
@@ -136,6 +137,7 @@ async fn run(
             max_gpus_per_user: settings.max_gpus_per_user.map(|most| Share(u64::from(most) * Share::WHOLE.0)),
         },
         idle_limit: settings.idle_limit,
+        max_time: settings.max_time,
         ignored_names: settings.ignored_processes.clone(),
         tag: files.tag,
         store,
@@ -149,6 +151,10 @@ async fn run(
 
     let (acceptor, connections) = listener::Acceptor::new(descriptors - descriptors / 4);
     tokio::spawn(heartbeat::while_connected(files.socket.clone(), acceptor.connection_counts.clone()));
+    if let Some(socket) = settings.drains_from.clone() {
+        drains::follow(Location { socket, origin: Origin::Named, ..files.location.clone() }, engine.clone())
+            .await;
+    }
     let mut allocation_dir = None;
     if let Some(membership) = &settings.allocation {
         match membership.join(&files.socket, engine.clone()).await {

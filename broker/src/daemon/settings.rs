@@ -21,6 +21,8 @@ pub struct Settings {
     pub metrics: Option<SocketAddr>,
     pub max_gpus_per_user: Option<u32>,
     pub max_time: Option<std::time::Duration>,
+    /// The socket of another broker of this node, whose drains hold here too.
+    pub drains_from: Option<PathBuf>,
     pub allocation: Option<allocation::Membership>,
 }
 

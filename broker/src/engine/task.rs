@@ -40,6 +40,7 @@ pub struct Config {
     pub discover: Discover,
     pub rules: Rules,
     pub idle_limit: Option<Duration>,
+    pub max_time: Option<Duration>,
     pub ignored_names: Vec<String>,
     pub tag: BrokerTag,
     pub store: Store,
@@ -94,6 +95,7 @@ pub fn start(config: Config) -> (Handle, JoinHandle<Ending>) {
         observer: Arc::new(Kernel),
         rules,
         idle_limit: config.idle_limit,
+        max_time: config.max_time,
         ignored_names,
         seed: new_seed(),
         ..Setup::new(node, tag)

@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet, btree_map::Entry},
     sync::Arc,
+    time::Duration,
 };
 
 use super::{
@@ -19,6 +20,8 @@ pub(super) struct Context {
     pub now: Moment,
     pub node: Arc<Node>,
     pub observer: Arc<dyn Observer>,
+    /// The broker's `--max-time`. Requests come with it applied.
+    pub max_time: Option<Duration>,
     pub effects: Vec<Effect>,
     /// The records that differ from what was last stored.
     pub changes: BTreeSet<Change>,
@@ -29,11 +32,17 @@ pub(super) struct Context {
 }
 
 impl Context {
-    pub(super) fn new(now: Moment, node: Arc<Node>, observer: Arc<dyn Observer>) -> Self {
+    pub(super) fn new(
+        now: Moment,
+        node: Arc<Node>,
+        observer: Arc<dyn Observer>,
+        max_time: Option<Duration>,
+    ) -> Self {
         Self {
             now,
             node,
             observer,
+            max_time,
             effects: Vec::new(),
             changes: BTreeSet::new(),
             ended: Vec::new(),

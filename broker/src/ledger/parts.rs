@@ -31,6 +31,7 @@ pub struct Setup {
     pub observer: Arc<dyn Observer>,
     pub rules: Rules,
     pub idle_limit: Option<std::time::Duration>,
+    pub max_time: Option<std::time::Duration>,
     /// Whether waiters hear where they stand.
     pub tells_waiters: bool,
     /// Programs that are never outsiders.
@@ -61,7 +62,7 @@ pub(super) struct Parts {
     pub replacing: Replacing,
     pub history: History,
     pub tells_waiters: bool,
-    rules: Rules,
+    pub rules: Rules,
     last_id: LeaseId,
 }
 
@@ -75,6 +76,7 @@ impl Setup {
             observer: Arc::new(Blind),
             rules,
             idle_limit: None,
+            max_time: None,
             tells_waiters: true,
             ignored_names: Vec::new(),
             tag,
@@ -101,7 +103,7 @@ impl Parts {
             rules: setup.rules,
             last_id: LeaseId(random.u64(..)),
         };
-        let mut cx = Context::new(now, Arc::new(setup.node), setup.observer);
+        let mut cx = Context::new(now, Arc::new(setup.node), setup.observer, setup.max_time);
 
         // A parent's ticket is older than its children's, and its mark lower.
         leases.sort_by_key(|lease| lease.ticket);

@@ -34,6 +34,8 @@ pub struct Status {
     pub waiters: Vec<WaiterSummary>,
     pub waiter_count: usize,
     pub has_sequencer: bool,
+    pub max_time: Option<std::time::Duration>,
+    pub max_gpus_per_user: Option<crate::placement::Share>,
 }
 
 #[derive(Debug)]

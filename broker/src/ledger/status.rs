@@ -83,6 +83,8 @@ pub(super) fn status(cx: &Context, parts: &Parts) -> Status {
         kept,
         waiters: queued.into_iter().chain(gathering).take(LISTED_WAITERS).collect(),
         has_sequencer: parts.spanning.has_sequencer(),
+        max_time: cx.max_time,
+        max_gpus_per_user: parts.rules.max_gpus_per_user,
     }
 }
 

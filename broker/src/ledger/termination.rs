@@ -30,7 +30,7 @@ pub(super) fn begin(cx: &mut Context, book: &mut Book, id: LeaseId, cause: Cause
     }
     for member in Vec::from_iter(leases().filter(|lease| lease.termination.is_none()).map(|lease| lease.id)) {
         book.set_termination(cx, member, Termination { cause, since: cx.now });
-        let notice = book.leases().get(member).filter(|_| member == id).map(|lease| notice(lease, cause));
+        let notice = book.leases().get(member).filter(|_| member == id).map(|lease| notice(cx, lease, cause));
         send(cx, book, member, Signal::Term, notice, &Holders::new());
     }
 }
@@ -125,11 +125,12 @@ fn send(
     }
 }
 
-fn notice(lease: &Lease, cause: Cause) -> String {
+fn notice(cx: &Context, lease: &Lease, cause: Cause) -> String {
     let what = match cause {
         Cause::TimeLimit => {
             let limit = humantime::format_duration(lease.time_limit.unwrap_or_default());
-            format!("has reached its time limit of {limit} (--time)")
+            let option = if lease.time_limit == cx.max_time { "serve --max-time" } else { "--time" };
+            format!("has reached its time limit of {limit} ({option})")
         }
         Cause::Idle => "has left its GPUs idle while another job waits (serve --idle-limit)".to_owned(),
         Cause::Cancelled(by) if by == lease.uid => "was cancelled".to_owned(),

@@ -28,6 +28,8 @@ pub fn status(status: &Status) -> v1::Status {
         waiters: status.waiters.iter().map(waiter).collect(),
         waiter_count: status.waiter_count as u32,
         orders_launches: status.has_sequencer,
+        max_time: status.max_time.and_then(|most| most.try_into().ok()),
+        max_gpus_per_user: status.max_gpus_per_user.map(|most| (most.0 / Share::WHOLE.0) as u32),
         nvidia_driver: status.drivers.nvidia_version.clone().unwrap_or_default(),
         ..Default::default()
     }

@@ -110,6 +110,17 @@ async fn an_engines_tasks_are_ended_and_the_engine_is_not() {
 }
 
 #[test]
+fn a_job_is_told_whose_limit_ended_it() {
+    let host = Host::simulating("p4d");
+    host.run("gpubroker serve --detach --max-time 2s").ok();
+    let jobs = [("", "2s (serve --max-time)"), ("--time 1s", "1s (--time)")]
+        .map(|(options, words)| (host.start(&format!("gpubroker run {options} sleep 300")), words));
+    for (job, words) in jobs {
+        job.says(words);
+    }
+}
+
+#[test]
 fn max_time_is_the_default_and_the_most_that_may_be_asked() {
     let host = Host::simulating("p4d");
     host.run("gpubroker serve --max-time 90").fails(125, &["ambiguous"]);

@@ -47,6 +47,31 @@ fn a_service_is_left_running_and_its_drains_hold() {
 
 #[test]
 #[cfg_attr(not(all(have_tools, have_root)), ignore = "needs launchers and root")]
+fn a_services_later_drains_and_its_limits_hold() {
+    let cluster = Cluster::without_brokers(1);
+    let named = "export GPUBROKER_SOCKET=$GPUBROKER_PRIVATE_DIR/service";
+    let serve = "gpubroker serve --detach --max-time 1h --max-gpus-per-user 3";
+    cluster.on(1, &format!("{named}; {serve}")).finish().ok();
+    let lines = format!(
+        "{named}; echo node1 > hosts
+         shows() {{ until gpubroker status --all-nodes | grep -q \"$1\"; do sleep 0.05; done; }}
+         gpubroker launch -n 1 true
+         gpubroker drain 0-2 --reason repairs; shows repairs; shows '1 of 4 GPUs free'
+         gpubroker launch -n 1 {WHERE}
+         gpubroker launch --timeout 0 -n 2 true && exit 1
+         gpubroker stop; {serve}; gpubroker resume all; shows '4 of 4 GPUs free'
+         gpubroker launch --time 2h -n 1 true && exit 1
+         gpubroker launch -n 4 true && exit 1
+         gpubroker stop"
+    );
+    let outcome = cluster.script("job", &lines).finish();
+    outcome.fails(0, &["give 1h or less", "lets one user hold 3"]);
+    assert!(outcome.stdout.contains("node1 3"), "{outcome:#?}");
+    cluster.is_left_clean();
+}
+
+#[test]
+#[cfg_attr(not(all(have_tools, have_root)), ignore = "needs launchers and root")]
 fn two_scripts_share_the_brokers_and_a_crashed_one_comes_back() {
     let cluster = Cluster::without_brokers(2);
     let (gate, first) =

@@ -53,23 +53,25 @@ impl NodeBroker {
         }
         let before = daemon::remembered_settings(&private);
         let is_running = UnixStream::connect(&private.socket).is_ok();
-        let services_pool = plan.service.and_then(|socket| pool_in_service(socket, &private));
+        let service = plan.service.and_then(|socket| broker_at(socket, &private));
         let is_users = |dir: Directory| dir.0.exists() && !dir.is_a_keepers();
         let is_taken = is_running
             && (before.allocation.as_ref().is_some_and(|other| is_users(Directory(other.dir.clone())))
                 || process_at(&private.socket).is_none());
         let claim = File::create(private.socket.with_extension("claim"))?;
-        let claim = (!is_taken && services_pool.is_none() && claim.try_lock().is_ok()).then_some(claim);
+        let claim = (!is_taken && service.is_none() && claim.try_lock().is_ok()).then_some(claim);
 
         let before = Settings { allocation: None, ..before };
         let mut settings = Settings { allocation: Some(membership.clone()), ..before.clone() };
         let mut location = private;
         if claim.is_none() {
-            let pool = services_pool.or_else(|| pool_in_service(location.socket.clone(), &location));
+            if let Some(other) = service.or_else(|| broker_at(location.socket.clone(), &location)) {
+                settings = bound_by(other, settings);
+            }
             let dir = plan.socket.with_extension("d");
             location.socket = dir.join(location.socket.file_name().unwrap_or_default());
             location.origin = Origin::Private(dir);
-            (settings.state_dir, settings.pool) = (None, pool.or(settings.pool));
+            settings.state_dir = None;
         }
         // Nothing is ended for a directory that cannot be used.
         location.prepare()?;
@@ -155,12 +157,22 @@ fn process_at(socket: &Path) -> Option<crate::ids::Process> {
     (peer.name == "gpubroker").then_some(peer.process)
 }
 
-/// The GPUs that another broker hands out, so that its pool and drains hold for us too.
-fn pool_in_service(socket: PathBuf, private: &Location) -> Option<String> {
-    let status = running::status(&Location { socket, origin: Origin::Named, ..private.clone() })?;
-    let is_in_service =
-        |gpu: &&v1::GpuStatus| !matches!(gpu.state(), v1::GpuState::Drained | v1::GpuState::NotInPool);
-    Some(text::ranges(
-        status.gpus.iter().filter(is_in_service).filter_map(|gpu| Some(gpu.gpu.as_ref()?.index)),
-    ))
+fn broker_at(socket: PathBuf, private: &Location) -> Option<(PathBuf, v1::Status)> {
+    let status =
+        running::status(&Location { socket: socket.clone(), origin: Origin::Named, ..private.clone() })?;
+    Some((socket, status))
+}
+
+/// So that another broker's pool, limits and drains hold for us too.
+fn bound_by((socket, status): (PathBuf, v1::Status), settings: Settings) -> Settings {
+    // The queue would have a job wait for a GPU that is only drained, and not refuse it.
+    let is_out = |gpu: &v1::GpuStatus| matches!(gpu.state(), v1::GpuState::Drained | v1::GpuState::NotInPool);
+    let pool = status.gpus.iter().filter(|gpu| !is_out(gpu));
+    Settings {
+        pool: Some(text::ranges(pool.filter_map(|gpu| Some(gpu.gpu.as_ref()?.index)))),
+        max_time: status.max_time.and_then(|most| most.try_into().ok()).or(settings.max_time),
+        max_gpus_per_user: status.max_gpus_per_user.or(settings.max_gpus_per_user),
+        drains_from: Some(socket),
+        ..settings
+    }
 }

@@ -47,7 +47,7 @@ EVENT_KIND_GPU_CHANGED: EventKind
 EVENT_KIND_MISSED: EventKind
 
 class Status(_message.Message):
-    __slots__ = ("host", "simulated", "broker_pid", "version", "gpus", "leases", "waiters", "waiter_count", "allocation", "orders_launches", "nvidia_driver")
+    __slots__ = ("host", "simulated", "broker_pid", "version", "gpus", "leases", "waiters", "waiter_count", "allocation", "orders_launches", "nvidia_driver", "max_time", "max_gpus_per_user")
     HOST_FIELD_NUMBER: _ClassVar[int]
     SIMULATED_FIELD_NUMBER: _ClassVar[int]
     BROKER_PID_FIELD_NUMBER: _ClassVar[int]
@@ -59,6 +59,8 @@ class Status(_message.Message):
     ALLOCATION_FIELD_NUMBER: _ClassVar[int]
     ORDERS_LAUNCHES_FIELD_NUMBER: _ClassVar[int]
     NVIDIA_DRIVER_FIELD_NUMBER: _ClassVar[int]
+    MAX_TIME_FIELD_NUMBER: _ClassVar[int]
+    MAX_GPUS_PER_USER_FIELD_NUMBER: _ClassVar[int]
     host: str
     simulated: str
     broker_pid: int
@@ -70,7 +72,9 @@ class Status(_message.Message):
     allocation: str
     orders_launches: bool
     nvidia_driver: str
-    def __init__(self, host: _Optional[str] = ..., simulated: _Optional[str] = ..., broker_pid: _Optional[int] = ..., version: _Optional[str] = ..., gpus: _Optional[_Iterable[_Union[GpuStatus, _Mapping]]] = ..., leases: _Optional[_Iterable[_Union[_lease_pb2.Lease, _Mapping]]] = ..., waiters: _Optional[_Iterable[_Union[Waiter, _Mapping]]] = ..., waiter_count: _Optional[int] = ..., allocation: _Optional[str] = ..., orders_launches: bool = ..., nvidia_driver: _Optional[str] = ...) -> None: ...
+    max_time: _duration_pb2.Duration
+    max_gpus_per_user: int
+    def __init__(self, host: _Optional[str] = ..., simulated: _Optional[str] = ..., broker_pid: _Optional[int] = ..., version: _Optional[str] = ..., gpus: _Optional[_Iterable[_Union[GpuStatus, _Mapping]]] = ..., leases: _Optional[_Iterable[_Union[_lease_pb2.Lease, _Mapping]]] = ..., waiters: _Optional[_Iterable[_Union[Waiter, _Mapping]]] = ..., waiter_count: _Optional[int] = ..., allocation: _Optional[str] = ..., orders_launches: bool = ..., nvidia_driver: _Optional[str] = ..., max_time: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., max_gpus_per_user: _Optional[int] = ...) -> None: ...
 
 class GpuStatus(_message.Message):
     __slots__ = ("gpu", "state", "reason", "leased_share", "lease_ids", "nics", "monitored", "memory_used_bytes", "utilization_percent", "intruders", "unavailable_checks")
