@@ -66,8 +66,11 @@ fn the_tarball_works_from_a_home_directory() {
         inside("cat share/doc/gpubroker/{LICENSE-{MIT,APACHE,musl,libunwind,zig},copyright}")
             .contains("\ntonic v")
     );
-    let linked =
-        inside(r"cd share/doc/gpubroker/docs && grep -ohP '\]\(\K[^)#:]+(?=[)#])' *.md | xargs ls -d");
+    let linked = inside(
+        r"for folder in $(find $PWD/share/doc/gpubroker/docs -type d); do
+            cd $folder && grep -ohP '\]\(\K[^)#:]+(?=[)#])' *.md | xargs ls -d || exit
+          done",
+    );
     assert!(linked.contains("../proto/gpubroker/v1"), "the manual's links lead somewhere");
     inside(
         "test -x share/gpubroker/hooks/slurm-task-prolog && ls lib/libgpubroker.{so,a} include/gpubroker.{h,f90}",
