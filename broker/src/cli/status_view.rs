@@ -132,7 +132,7 @@ fn gpu_table(status: &v1::Status, screen: Screen) -> Sheet {
     sheet
 }
 
-/// Such as `train.py (alice, pid 4312, idle 2h5m)`.
+/// Such as `train.py (user1, pid 4312, idle 2h5m)`.
 fn holder(lease: &v1::Lease, gpu: u32, screen: Screen) -> String {
     let seats = || live_seats(lease).filter(|seat| seat.gpus.iter().any(|held| held.index == gpu));
     let process = seats().flat_map(|seat| &seat.processes).chain(seats().flat_map(|seat| &seat.asker)).next();

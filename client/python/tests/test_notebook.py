@@ -33,7 +33,7 @@ class Notebook:
 def notebook(node, monkeypatch):
     monkeypatch.setenv("IPYTHONDIR", str(node.folder))
     monkeypatch.setenv("JUPYTER_DATA_DIR", str(node.folder))
-    monkeypatch.setenv("JPY_SESSION_NAME", "/home/alice/work/Fine tuning.ipynb")
+    monkeypatch.setenv("JPY_SESSION_NAME", "/home/user1/work/Fine tuning.ipynb")
     notebook = Notebook(node.folder)
     yield notebook
     notebook.client.stop_channels()

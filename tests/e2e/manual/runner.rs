@@ -17,7 +17,7 @@ const PRELUDE: &str = include_str!("prelude.sh");
 
 /// Replaces what differs between runs: ids, pids, times, the host, the user, and so the columns' widths.
 const MASK: &str = r#"sed -E "s/\b[0-9a-f]{12}\b/ID/g; s/\b(pid|sleep) [0-9]+/\1 N/g; s/\b[0-9]+s\b/TIME/g
-    s/^\S+ \(simulated/(simulated/; s/\b(alice|$(id -un))\b/USER/g; s/ +/ /g""#;
+    s/^\S+ \(simulated/(simulated/; s/\b(user1|$(id -un))\b/USER/g; s/ +/ /g""#;
 
 #[derive(Clone, Copy)]
 pub enum Setting {
