@@ -43,7 +43,7 @@ pub(super) fn status(cx: &Context, parts: &Parts) -> Status {
     let (mut queued, mut kept) = (Vec::new(), BTreeMap::new());
     for scope in parts.queue.scopes().filter_map(|id| parts.scope(cx, id)) {
         let room = LISTED_WAITERS.saturating_sub(queued.len());
-        let explanation = explain(&scope, Depth::All, |_, position| position as usize <= room);
+        let explanation = explain(&scope, Depth::Fronts(room), |_, position| position as usize <= room);
         let summary = |(id, standing)| {
             Some(parts.queue.get(id)?.summary(&cx.node, leases.lease_of(scope.id), standing))
         };

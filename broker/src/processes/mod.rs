@@ -155,7 +155,10 @@ pub fn is_in_a_closed_container(pid: u32) -> bool {
 }
 
 fn stat(pid: u32) -> Option<Stat> {
-    Stat::from_file(format!("/proc/{pid}/stat")).ok()
+    // One read takes the whole line, and this is on every request's path.
+    let mut line = [0; 2048];
+    let length = rustix::io::read(fs::File::open(format!("/proc/{pid}/stat")).ok()?, &mut line).ok()?;
+    Stat::from_read(&line[..length]).ok()
 }
 
 fn status(pid: u32) -> Option<Status> {

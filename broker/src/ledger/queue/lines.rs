@@ -38,6 +38,8 @@ pub enum Depth<'a> {
     Starts(Share),
     /// Enough to say where these stand.
     Standings(&'a [&'a Waiter]),
+    /// So many of each.
+    Fronts(usize),
     All,
 }
 
@@ -146,6 +148,7 @@ impl Lines {
                 Depth::Starts(free) => (free.0 / first.demand.size().0.max(1)) as usize,
                 Depth::Standings(_) if self.ids.len() == 1 => 0,
                 Depth::Standings(_) => RANKED / self.ids.len(),
+                Depth::Fronts(count) => count,
                 Depth::All => usize::MAX,
             };
             let mut last = ticket;
