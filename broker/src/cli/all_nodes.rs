@@ -7,12 +7,12 @@ use std::{
 };
 
 use gpubroker_client::{Allocation, Client, Location};
-use gpubroker_launcher_shim::{Failure, block_on};
+use gpubroker_launcher_shim::{Failure, block_on, say};
 use gpubroker_proto::v1::{self, node_status::Outcome};
 use tokio::{
     sync::Semaphore,
     task::JoinSet,
-    time::{Instant, sleep},
+    time::{Instant, sleep, timeout},
 };
 
 use super::{CliError, launch, print, status_view, table::Screen};
@@ -20,6 +20,8 @@ use crate::{text, view::json};
 
 const ASKED_AT_ONCE: usize = 128;
 const LOOK_EVERY: Duration = Duration::from_millis(100);
+/// One node's status must not hang on another node.
+const COUNT_WITHIN: Duration = Duration::from_secs(2);
 const NAMED_NODES: usize = 8;
 
 /// Each node's name, with its answer or why there was none.
@@ -39,7 +41,9 @@ pub(super) struct Args {
 
 pub(super) fn status(args: &Args, location: Location, as_json: bool) -> Result<(), CliError> {
     let (answers, queue) = block_on(async {
-        let allocation = args.open(location).await?;
+        let dir = args.dir(location).await?;
+        launch::left_out(&dir).iter().for_each(say);
+        let allocation = Allocation::open(dir)?;
         let answers = ask_each(&allocation, allocation.nodes()?, async |client| client.status().await).await;
         let answering = answers.iter().filter(|(_, answer)| answer.is_ok()).map(|(name, _)| name.clone());
         let get = async |client: Client| client.reservations().get_queue(v1::GetQueueRequest {}).await;
@@ -71,6 +75,15 @@ pub(super) fn status(args: &Args, location: Location, as_json: bool) -> Result<(
         print(&answers.iter().map(section).chain(queue).collect::<Vec<_>>().join("\n"))?;
     }
     silent
+}
+
+/// How many jobs wait in the allocation's queue. `None` if there is none, or it does not answer at once.
+pub(super) async fn count_waiting(location: &Location, status: &v1::Status) -> Option<u32> {
+    let its_own = Some(&status.allocation).filter(|dir| !dir.is_empty()).map(PathBuf::from);
+    let allocation = Allocation::open(launch::started_from_here(location).or(its_own)?).ok()?;
+    let get = async |client: Client| client.reservations().get_queue(v1::GetQueueRequest {}).await;
+    let queue = timeout(COUNT_WITHIN, ask_any(&allocation, allocation.nodes().ok()?, get)).await;
+    Some(queue.ok()?.ok()??.waiter_count)
 }
 
 pub(super) fn stop(args: &Args, location: Location) -> Result<(), CliError> {
@@ -164,14 +177,17 @@ impl Args {
     }
 
     async fn open(&self, location: Location) -> Result<Allocation, CliError> {
-        let dir = match self.allocation.clone().or_else(|| launch::started_from_here(&location)) {
+        Ok(Allocation::open(self.dir(location).await?)?)
+    }
+
+    async fn dir(&self, location: Location) -> Result<PathBuf, CliError> {
+        Ok(match self.allocation.clone().or_else(|| launch::started_from_here(&location)) {
             Some(dir) => dir,
             None => Some(Client::at(location)?.status().await?.allocation)
                 .filter(|dir| !dir.is_empty())
                 .ok_or(CliError::NoAllocation)?
                 .into(),
-        };
-        Ok(Allocation::open(dir)?)
+        })
     }
 }
 

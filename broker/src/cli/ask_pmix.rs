@@ -2,6 +2,9 @@
 //!
 //! It prints `done LOCAL_RANK LOCAL_SIZE WORLD_SIZE` or `fail CAUSE`, after `lenient` if the launcher lets ranks
 //! leave without `PMIx_Finalize`. The layouts and numbers are those of `pmix_common.h`, and have been the same since PMIx 2.
+//!
+//! It asks as the rank. A PMIx tool can crash a PRRTE 3.0 DVM of several nodes, keeps `prterun` from exiting,
+//! and crashes Open MPI 4.1's `mpirun`.
 
 use std::{
     ffi::{CStr, c_char, c_int, c_void},

@@ -1,5 +1,7 @@
 //! `gpubroker history`.
 
+use std::collections::BTreeSet;
+
 use gpubroker_client::Location;
 use gpubroker_proto::v1;
 
@@ -23,7 +25,8 @@ pub(super) struct Args {
 }
 
 pub(super) fn run(args: &Args, location: Location) -> Result<(), CliError> {
-    let request = v1::GetHistoryRequest { limit: args.limit };
+    // A job from `launch` has two leases, and one row.
+    let request = v1::GetHistoryRequest { limit: args.limit.saturating_mul(if args.json { 1 } else { 2 }) };
     let history = call(location, request, async |mut stub, request| stub.get_history(request).await)?;
     if args.json {
         return print(&json::to_pretty(&history));
@@ -44,7 +47,7 @@ pub(super) fn run(args: &Args, location: Location) -> Result<(), CliError> {
         ("EXIT", 0),
         ("NAME", 0),
     ]);
-    for lease in &history.leases {
+    for lease in jobs(&history.leases, args.limit) {
         let granted = lease.granted_at.and_then(|time| jiff::Timestamp::from_second(time.seconds).ok());
         sheet.row([
             granted
@@ -53,7 +56,7 @@ pub(super) fn run(args: &Args, location: Location) -> Result<(), CliError> {
             lease.id.clone(),
             user(lease.uid),
             screen.label(&gpus_of_seats(lease.seats.iter())),
-            lease.seats.len().to_string(),
+            lease.reserved_ranks.map_or(lease.seats.len(), |ranks| ranks as usize).to_string(),
             between(lease.requested_at, lease.granted_at),
             between(lease.granted_at, lease.ended_at),
             end_cause(lease),
@@ -63,4 +66,13 @@ pub(super) fn run(args: &Args, location: Location) -> Result<(), CliError> {
         sheet.name_last_row(9, &lease.name);
     }
     print(&sheet.render(screen))
+}
+
+/// The last `limit`, or all for 0. A reservation stands for the lease of its ranks.
+fn jobs(leases: &[v1::Lease], limit: u32) -> Vec<&v1::Lease> {
+    let reservations = leases.iter().filter(|lease| lease.reserved_ranks.is_some());
+    let reservations = BTreeSet::from_iter(reservations.map(|lease| &lease.id));
+    let mut jobs =
+        Vec::from_iter(leases.iter().filter(|lease| !reservations.contains(&lease.parent_lease_id)));
+    jobs.split_off(if limit == 0 { 0 } else { jobs.len().saturating_sub(limit as usize) })
 }

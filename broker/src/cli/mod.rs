@@ -82,8 +82,9 @@ enum Command {
     /// Wait for GPUs on any of a job's nodes, then start an MPI job there with mpirun or srun
     ///
     /// The time limit, the timeout, the priority and the name are the whole job's. The other options of
-    /// gpubroker-shim apply to each rank.
-    #[command(after_help = options::EXIT_CODES)]
+    /// gpubroker-shim apply to each rank. Unlike the shim, launch refuses `--gpus all`, and ranks share GPUs
+    /// only if you ask for that.
+    #[command(after_help = launch::EXIT_CODES)]
     Launch(Box<launch::Args>),
     #[command(subcommand, hide = true)]
     LaunchHelper(launch::Helper),

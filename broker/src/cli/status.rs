@@ -31,16 +31,22 @@ pub(super) fn run(args: &Args, location: Location) -> Result<(), CliError> {
         return all_nodes::status(&args.nodes, location, args.json);
     }
     block_on(async {
-        let client = Client::at(location)?;
+        let client = Client::at(location.clone())?;
         if args.watch {
             return watch(&client, args.json).await;
         }
         let status = client.status().await?;
-        print(&if args.json {
-            json::to_pretty(&status)
-        } else {
-            status_view::render(&status, Screen::of_stdout())
-        })
+        if args.json {
+            return print(&json::to_pretty(&status));
+        }
+        let screen = Screen::of_stdout();
+        let pointer =
+            all_nodes::count_waiting(&location, &status).await.filter(|&jobs| jobs > 0).map(|jobs| {
+                let line =
+                    format!("The allocation's queue has {jobs} waiting; see `gpubroker status --all-nodes`");
+                format!("\n{}", screen.paragraph(&line))
+            });
+        print(&(status_view::render(&status, screen) + &pointer.unwrap_or_default()))
     })?
 }
 

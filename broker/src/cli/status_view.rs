@@ -250,7 +250,7 @@ fn lease_table(status: &v1::Status, screen: Screen, rows: usize) -> Sheet {
             screen.label(&name),
             screen.label(&user(lease.uid)),
             screen.label(&gpus),
-            live_seats(lease).count().to_string(),
+            lease.reserved_ranks.map_or(live_seats(lease).count(), |ranks| ranks as usize).to_string(),
             lease.launcher.clone(),
             between(lease.granted_at, Some(SystemTime::now().into())),
             lease.activity.as_ref().and_then(|activity| activity.idle_for).map(span).unwrap_or_default(),

@@ -101,6 +101,7 @@ pub fn serve(location: &Location, settings: Option<Settings>, report: &mut Repor
         .map_err(ServeError::io("start", &files.socket))?;
     let parts = Parts { files, settings, role, claim, found, metrics, driver_idle };
     let outcome = runtime.block_on(run(parts, starting, report));
+    engine::finish_signalling();
     // A thread may be stuck in a driver, or behind a stuck process.
     runtime.shutdown_background();
     outcome

@@ -19,5 +19,6 @@ mod tests;
 pub use counters::Counters;
 pub use handle::{Handle, Replies};
 pub use keeper::keep_locks;
+pub use signals::finish_signalling;
 pub use step::{Nowhere, step};
 pub use task::{Config, Ending, start};

@@ -1,5 +1,7 @@
 //! What each command does.
 
+use std::collections::BTreeSet;
+
 use super::{
     admission,
     context::Context,
@@ -70,7 +72,12 @@ fn cancel(
     actor: &Actor,
     selection: &Selection,
 ) -> Result<Reply, Refusal> {
-    let (jobs, unknown) = Jobs::of(parts).select(actor, selection)?;
+    let (mut jobs, unknown) = Jobs::of(parts).select(actor, selection)?;
+    // The ranks' lease ends with its reservation, whose id is the job's.
+    let lease = |id| parts.book.leases().get(id);
+    let reservations = jobs.iter().filter(|job| lease(job.id).is_some_and(|it| it.reservation().is_some()));
+    let reservations = BTreeSet::from_iter(reservations.map(|job| job.id));
+    jobs.retain(|job| lease(job.id).and_then(|it| it.parent).is_none_or(|id| !reservations.contains(&id)));
     let leases = jobs.iter().filter_map(|job| parts.book.leases().get(job.id));
     let spared = leases.filter(|lease| termination::spares_holder(lease)).map(|lease| lease.id).collect();
     for &Job { id, uid, stage } in &jobs {

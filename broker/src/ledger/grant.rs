@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     environment::Granted,
-    ids::{CallId, Mark},
+    ids::{CallId, Mark, Moment},
     placement::{Device, Holding, complete_seats, launch_devices},
 };
 
@@ -33,6 +33,7 @@ pub(super) fn lease_for(
     if leader.origin.reservation.is_some() {
         placements = vec![reservation::merge(placements)];
     }
+    let waited_before = leader.origin.reservation.map(|it| it.waited).unwrap_or_default();
     let seats =
         waiter.members.iter().zip(placements).map(|(member, placement)| book.new_seat(cx, member, placement));
     Some(Lease {
@@ -53,7 +54,7 @@ pub(super) fn lease_for(
         is_unordered,
         had_turn,
         freed_together: waiter.members.iter().any(Member::sees_fellows),
-        requested_at: waiter.since,
+        requested_at: Moment(waiter.since.0.saturating_sub(waited_before)),
         granted_at: cx.now,
         time_limit: waiter.time_limit(),
         termination: None,

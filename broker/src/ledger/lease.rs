@@ -113,6 +113,8 @@ pub struct Reservation {
     pub ranks: u32,
     /// The id that its lease has on the job's other nodes.
     pub id: Option<LeaseId>,
+    /// In the allocation's queue, before this node was asked.
+    pub waited: Duration,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -182,6 +184,10 @@ impl Termination {
 }
 
 impl Lease {
+    pub fn reservation(&self) -> Option<Reservation> {
+        self.seats.first()?.origin.reservation
+    }
+
     /// The seats that it was started in or is served from.
     pub(super) fn enclosing(&self) -> impl Iterator<Item = Mark> + use<> {
         self.seats.first().and_then(|seat| seat.origin.inside).into_iter().chain(self.scope)

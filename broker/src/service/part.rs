@@ -11,7 +11,12 @@ use crate::{
 
 pub(super) fn reservation(peer: &Peer, part: v1::ReservationPart) -> Result<Reservation, Invalid> {
     within_limit("the number of ranks on one node", part.ranks as usize, MAX_RANKS as usize)?;
-    Ok(Reservation { ranks: part.ranks.max(1), id: part.id.filter(|_| peer.is_remote).map(LeaseId) })
+    let waited = part.waited.filter(|_| peer.is_remote).and_then(|waited| waited.try_into().ok());
+    Ok(Reservation {
+        ranks: part.ranks.max(1),
+        id: part.id.filter(|_| peer.is_remote).map(LeaseId),
+        waited: waited.unwrap_or_default(),
+    })
 }
 
 /// Parts that wait on several hosts are ordered as a launch's are, since two jobs might each hold one.

@@ -50,6 +50,7 @@ pub fn lease(inventory: &Inventory, lease: &Lease) -> v1::Lease {
         time_limit: duration(lease.time_limit),
         termination: lease.termination.map(termination),
         exit: None,
+        reserved_ranks: lease.reservation().map(|reservation| reservation.ranks),
     }
 }
 

@@ -266,3 +266,13 @@ fn a_jobs_tmux_window_is_ended_but_not_the_server_or_a_later_window() {
     assert!(is_running(later.pid()));
     host.run("tmux -S tmux.sock has-session").ok();
 }
+
+#[test]
+fn a_job_that_is_cancelled_just_before_the_broker_stops_gets_sigterm() {
+    let host = Host::simulating("perlmutter");
+    let lines = "gpubroker run sh -c 'touch started; exec sleep 600' &\n\
+                 until [ -e started ]; do sleep 0.05; done\n\
+                 gpubroker cancel --mine; gpubroker stop; wait $!\n";
+    host.write("job", lines);
+    host.run("bash job").fails(143, &[]);
+}

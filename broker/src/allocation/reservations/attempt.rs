@@ -29,7 +29,7 @@ pub(super) struct Failure {
 
 impl Attempt {
     pub(super) fn start(
-        (id, job): (LeaseId, &v1::ReserveRequest),
+        (id, job, waited): (LeaseId, &v1::ReserveRequest, Duration),
         parts: Vec<(Part, Client)>,
         wait: Duration,
         answer: impl FnOnce(Result<(), Failure>) + Send + 'static,
@@ -41,8 +41,11 @@ impl Attempt {
         let mut asked = JoinSet::new();
         for (Part { host, ranks, gpus }, client) in parts {
             let world_size = if wait.is_zero() { 0 } else { job.ranks };
-            let mut request =
-                part::request(job, hosts.len(), v1::ReservationPart { ranks, id: Some(id.0), world_size });
+            let mut request = part::request(
+                job,
+                hosts.len(),
+                v1::ReservationPart { ranks, id: Some(id.0), world_size, waited: waited.try_into().ok() },
+            );
             let options = request.options.get_or_insert_default();
             (options.from, options.timeout) =
                 (text::ranges(gpus.iter().map(|gpu| gpu.0.into())), wait.try_into().ok());

@@ -19,6 +19,8 @@ pub(super) type Updates = mpsc::Sender<Result<v1::ReserveUpdate, Status>>;
 pub(super) struct Call {
     pub request: v1::ReserveRequest,
     pub updates: Updates,
+    /// When the job joined the queue.
+    pub since: Moment,
     /// With its number.
     pub attempt: Option<(u64, Attempt)>,
     /// What a repeated call is told at once: the job's place, and later its hosts.
@@ -63,7 +65,7 @@ impl Call {
         };
         let since = Some((SystemTime::UNIX_EPOCH + Duration::from_nanos(ticket)).into());
         let known = Update::Place(v1::Place { id: id.to_string(), since, priority });
-        (Self { request: message, updates, attempt: None, known }, job)
+        (Self { request: message, updates, since: job.since, attempt: None, known }, job)
     }
 
     /// There is always room for the hosts and an error, however far behind a client is with its updates.

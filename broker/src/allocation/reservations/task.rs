@@ -194,7 +194,10 @@ impl Task {
                 let parts = parts.into_iter().map(|part| (part, self.hosts[part.host.0].1.clone())).collect();
                 let answer = move |answer| _ = messages.send(Message::Answered(id, number, answer));
                 call.attempt = None;
-                call.attempt = Some((number, Attempt::start((id, &call.request), parts, wait, answer)));
+                call.attempt = Some((
+                    number,
+                    Attempt::start((id, &call.request, now.since(call.since)), parts, wait, answer),
+                ));
             }
             Effect::Placed(id, parts) => {
                 let Some(call) = self.calls.get_mut(&id) else { return };

@@ -33,6 +33,7 @@ const FORWARDED: [i32; 8] = [
 ];
 
 static LAUNCHER: AtomicI32 = AtomicI32::new(0);
+static WAS_TOLD_TO_END: AtomicBool = AtomicBool::new(false);
 static SHARES_TERMINAL: AtomicBool = AtomicBool::new(false);
 
 /// It keeps no idle thread: when we are killed, the launcher gets one SIGTERM for each of our threads.
@@ -41,7 +42,12 @@ pub(super) fn runtime() -> io::Result<Runtime> {
 }
 
 /// Exits as the launcher did. Meanwhile the runtime keeps the reservation's call open.
-pub(super) async fn run_to_end(mut line: Line, signals: InheritedSignals) -> Result<Infallible, LaunchError> {
+/// `end_ranks` is awaited if a signal has ended a launcher that leaves its ranks running.
+pub(super) async fn run_to_end(
+    mut line: Line,
+    signals: InheritedSignals,
+    end_ranks: impl Future<Output = ()>,
+) -> Result<Infallible, LaunchError> {
     end_with_us(&mut line.command);
     let restore = move || {
         signals.restore();
@@ -67,7 +73,12 @@ pub(super) async fn run_to_end(mut line: Line, signals: InheritedSignals) -> Res
         };
     };
     LAUNCHER.store(0, Relaxed);
+    let has_left_ranks =
+        line.leaves_its_ranks() && (status.signal().is_some() || WAS_TOLD_TO_END.load(Relaxed));
     let ranks_code = line.finish();
+    if has_left_ranks {
+        end_ranks.await;
+    }
     if let Some(signal) = status.signal() {
         // The launcher's core dump is the one to keep.
         setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) }).ok();
@@ -96,6 +107,9 @@ pub(super) fn end_with_us(command: &mut Command) {
 fn forward(signal: i32) {
     extern "C" fn handle(signal: i32, info: *mut libc::siginfo_t, _: *mut libc::c_void) {
         let launcher = LAUNCHER.load(Relaxed);
+        if matches!(signal, libc::SIGHUP | libc::SIGINT | libc::SIGQUIT | libc::SIGTERM) {
+            WAS_TOLD_TO_END.store(true, Relaxed);
+        }
         // SAFETY: the kernel passes a valid `info`. `kill` is safe in a handler, and errno is put back.
         unsafe {
             // The terminal sends these to the launcher too, which takes a second Ctrl-C for impatience.

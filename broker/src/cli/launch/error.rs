@@ -22,6 +22,11 @@ pub(super) enum LaunchError {
         "the launcher would take the argument \":\" for the start of another program; put the command in a script"
     )]
     SeveralPrograms,
+    #[error(
+        "launch runs {0} itself; name only your program, as in `gpubroker launch -n 2 ./solver`, and give {0} \
+         and its options with --launcher"
+    )]
+    LauncherAsProgram(String),
     #[error("cannot read the host file {}: {source}; name a file with a host on each line", path.display())]
     Unreadable { path: PathBuf, source: io::Error },
     #[error("{}, line {line}: {word:?} is not a host name; write one host on each line", path.display())]

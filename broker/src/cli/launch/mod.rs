@@ -19,7 +19,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub(super) use brokers::{Helper, started_from_here};
+pub(super) use brokers::{Helper, left_out, started_from_here};
 use error::LaunchError;
 use gpubroker_client::Location;
 use gpubroker_launcher_shim::{
@@ -33,6 +33,10 @@ use target::Target;
 
 use super::{CliError, print};
 use crate::processes;
+
+pub(super) const EXIT_CODES: &str = "The exit status is the launcher's. If the launcher did not run, it is 124 if \
+    the wait ran out, 125 if the request was refused or cancelled or a broker failed, 126 if CMD cannot be run, \
+    and 127 if CMD was not found.";
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -64,6 +68,9 @@ pub(super) fn run(args: Args, location: Location, signals: InheritedSignals) -> 
     processes::allow_waiting();
     if args.command.words.iter().any(|word| word == ":") {
         return Err(LaunchError::SeveralPrograms.into());
+    }
+    if let Some(name) = args.command.words.first().and_then(|program| launcher::name_of(program.as_ref())) {
+        return Err(LaunchError::LauncherAsProgram(name.to_owned()).into());
     }
     let command = Task::find(args.command.words.clone(), true)?.describe();
     let launcher = Launcher::find(args.launcher.as_deref())?;
@@ -100,7 +107,7 @@ pub(super) fn run(args: Args, location: Location, signals: InheritedSignals) -> 
         if args.dry_run {
             return print(&format!("{line}\n"));
         }
-        let never: Infallible = child::run_to_end(line, signals).await?;
+        let never: Infallible = child::run_to_end(line, signals, target.cancel(&reservation)).await?;
         match never {}
     })
 }

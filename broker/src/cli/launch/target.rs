@@ -12,6 +12,8 @@ use std::{
 use gpubroker_client::{Allocation, Client, Location, NO_ANSWER, Origin, Reservation, describe_caller};
 use gpubroker_launcher_shim::{say, time_until};
 use gpubroker_proto::v1;
+use tokio::task::JoinSet;
+use tonic::Code;
 
 use super::{
     brokers,
@@ -48,6 +50,8 @@ pub(super) struct Target {
     is_member: bool,
     /// The launcher's name for each node, where that is known.
     names: BTreeMap<String, String>,
+    /// Whether the user has just been told which nodes have no broker.
+    has_named_left_out: bool,
 }
 
 impl Target {
@@ -80,7 +84,14 @@ impl Target {
             }
             let allocation = args.allocation.as_ref().map(|dir| path::absolute(dir).unwrap_or(dir.clone()));
             let is_member = allocation.as_ref().is_some_and(|dir| has_private_broker_in(dir, &location));
-            return Ok(Self { batch, allocation, location, is_member, names: BTreeMap::new() });
+            return Ok(Self {
+                batch,
+                allocation,
+                location,
+                is_member,
+                names: BTreeMap::new(),
+                has_named_left_out: false,
+            });
         }
         let started =
             brokers::start_once(batch, hosts, &location, launcher, args.shared_dir.clone(), timeout)?;
@@ -90,6 +101,7 @@ impl Target {
             location: Location { socket: started.socket, origin: Origin::Named, ..location },
             is_member: false,
             names: started.names,
+            has_named_left_out: !started.notices.is_empty(),
         })
     }
 
@@ -105,13 +117,46 @@ impl Target {
             if waiting.announce && !std::mem::replace(&mut has_spoken[topic], true) {
                 let estimate =
                     waiting.expected_start.map(|at| format!("; estimated start {}", time_until(at)));
-                say(format_args!("waiting: {}{}", waiting.reason, estimate.unwrap_or_default()));
+                let id = if waiting.id.is_empty() { String::new() } else { format!(" (id {})", waiting.id) };
+                say(format_args!("waiting: {}{}{id}", waiting.reason, estimate.unwrap_or_default()));
             }
         };
-        Ok(match &self.allocation {
-            Some(dir) if !self.is_member => Allocation::open(dir)?.reserve_reporting(job, announce).await?,
-            _ => Client::at(self.location.clone())?.reserve_reporting(job, announce).await?,
-        })
+        let outcome = match &self.allocation {
+            Some(dir) if !self.is_member => Allocation::open(dir)?.reserve_reporting(job, announce).await,
+            _ => Client::at(self.location.clone())?.reserve_reporting(job, announce).await,
+        };
+        let never_fits = outcome.as_ref().is_err_and(|error| error.code() == Some(Code::FailedPrecondition));
+        if let Some(dir) = self.allocation.as_ref().filter(|_| never_fits && !self.has_named_left_out) {
+            brokers::left_out(dir).iter().for_each(say);
+        }
+        Ok(outcome?)
+    }
+
+    /// Has each host's broker end the job's ranks there.
+    pub async fn cancel(&self, job: &Reservation) {
+        let clients = || -> Result<Vec<Client>, CliError> {
+            let Some(dir) = &self.allocation else { return Ok(vec![Client::at(self.location.clone())?]) };
+            let allocation = Allocation::open(dir)?;
+            Ok(job.hosts().iter().map(|host| allocation.client(&host.name).impatient()).collect())
+        };
+        let complain = |error: CliError| {
+            say(format_args!(
+                "the ranks may still run ({error}); end them with `gpubroker cancel {}`",
+                job.id()
+            ));
+        };
+        let mut asked = JoinSet::new();
+        for client in clients().map_err(complain).unwrap_or_default() {
+            let request = v1::CancelRequest { ids: vec![job.id().to_owned()], ..Default::default() };
+            asked.spawn(async move {
+                let request = &request;
+                client.call(|mut stub| async move { stub.cancel(request.clone()).await }).await
+            });
+        }
+        let mut errors = asked.join_all().await.into_iter().filter_map(Result::err);
+        if let Some(error) = errors.find(|error| error.code() != Some(Code::NotFound)) {
+            complain(error.into());
+        }
     }
 
     /// The options that lead a rank to its node's broker.

@@ -142,7 +142,11 @@ impl World {
                     let ask = |part: &Part| {
                         let call = self.ask(part.host.0, Asked::Part(id, attempt), |terms| {
                             (terms.spec.options, terms.timeout) = (options.clone(), Some(wait));
-                            terms.origin.reservation = Some(Reservation { ranks: part.ranks, id: Some(id) });
+                            terms.origin.reservation = Some(Reservation {
+                                ranks: part.ranks,
+                                id: Some(id),
+                                waited: Default::default(),
+                            });
                         });
                         (part.host.0, call)
                     };

@@ -211,7 +211,11 @@ impl SeatRecord {
                     .clone()
                     .map(|(pid, start_time, shell)| Asker { process: Process { pid, start_time }, shell }),
                 proof: self.proof,
-                reservation: self.reserved_for.map(|ranks| Reservation { ranks, id: None }),
+                reservation: self.reserved_for.map(|ranks| Reservation {
+                    ranks,
+                    id: None,
+                    waited: Duration::ZERO,
+                }),
             },
             spared: self.spared.iter().copied().map(from_pair).collect(),
             stay: self.stay.map(|StayRecord { from, until }| Stay {

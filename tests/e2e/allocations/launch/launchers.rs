@@ -5,6 +5,11 @@ use super::*;
 const TO_NODES: &str = "OMPI_MCA_oob_tcp_if_include=eth0 OMPI_MCA_plm_rsh_agent=on-node OMPI_MCA_rtc=^hwloc \
                         PRTE_MCA_plm_ssh_agent=on-node";
 
+const START_DVM: &str = "PATH=$PATH:$GPUBROKER_TEST_TOOLS/prrte/bin\n\
+    prte --allow-run-as-root --prtemca plm_ssh_agent on-node --host node1:1,node2:1 --report-uri uri &> dvm &\n\
+    until grep -qs ready dvm; do sleep 0.05; done";
+const PRUN: &str = "prun --allow-run-as-root --dvm-uri file:uri";
+
 fn spans_nodes_with(before: &str, launcher: &str) {
     let cluster = Cluster::without_brokers(2);
     let lines = format!(
@@ -44,9 +49,15 @@ fn a_host_that_cannot_be_reached_is_left_out() {
         let lines = format!(
             "echo '10.77.0.9 node9' >> /etc/hosts; echo node9 >> hosts\n\
              export {TO_NODES} GPUBROKER_LAUNCHER=\"{launcher}\"\n\
-             gpubroker launch -n 8 {WHERE}"
+             gpubroker launch -n 8 {WHERE}\n\
+             gpubroker status --all-nodes &> status\n\
+             ! gpubroker launch -n 12 true 2> refusal"
         );
         let outcome = cluster.script("job", &lines).finish();
+        for file in ["status", "refusal"] {
+            let said = std::fs::read_to_string(cluster.path(file)).unwrap();
+            assert!(said.contains("without reaching node9"), "{said}");
+        }
         assert_eq!(layout(&outcome.fails(0, &["left out", "without reaching node9"]).stdout), [4, 4]);
         cluster.is_left_clean();
     }
@@ -55,10 +66,22 @@ fn a_host_that_cannot_be_reached_is_left_out() {
 #[test]
 #[cfg_attr(not(all(have_prrte, have_root)), ignore = "needs PRRTE and root")]
 fn prun_spans_the_nodes_of_a_dvm() {
-    let dvm = "PATH=$PATH:$GPUBROKER_TEST_TOOLS/prrte/bin\n\
-               prte --allow-run-as-root --prtemca plm_ssh_agent on-node --host node1:1,node2:1 --report-uri uri &> dvm &\n\
-               until grep -qs ready dvm; do sleep 0.05; done";
-    spans_nodes_with(dvm, "prun --allow-run-as-root --dvm-uri file:uri");
+    spans_nodes_with(START_DVM, PRUN);
+}
+
+#[test]
+#[cfg_attr(not(all(have_prrte, have_root)), ignore = "needs PRRTE and root")]
+fn a_signal_to_launch_ends_the_ranks_of_prun() {
+    let cluster = Cluster::without_brokers(2);
+    let lines = format!(
+        "{START_DVM}\nexport {TO_NODES} GPUBROKER_LAUNCHER=\"{PRUN}\"\n\
+         gpubroker launch -n 8 sh -c 'touch rank-$(hostname)-$CUDA_VISIBLE_DEVICES; exec sleep 600' &\n\
+         until [ $(ls | grep -c ^rank-) = 8 ]; do sleep 0.05; done\n\
+         kill $!; wait $! || true\n\
+         gpubroker launch -n 8 {WHERE}"
+    );
+    assert_eq!(layout(cluster.script("job", &lines).finish().ok()), [4, 4]);
+    cluster.is_left_clean();
 }
 
 #[test]
@@ -86,6 +109,8 @@ fn what_cannot_work_fails_before_it_waits() {
         ("-n 5 true", 125, &["5", "4"][..]),
         ("-n 0 true", 125, &["--ranks"]),
         ("-n 1 no-such-program", 127, &["no-such-program"]),
+        ("-n 2 mpirun ./solver", 125, &["runs mpirun itself", "--launcher"]),
+        ("-n 2 /usr/bin/mpiexec.hydra ./solver", 125, &["runs mpiexec.hydra itself"]),
         ("-n 1 true : false", 125, &["script"]),
         ("-n 1 --timeout 0 true", 124, &[]),
         ("-n 1 --launcher '' true", 125, &["empty"]),

@@ -3,6 +3,7 @@
 mod brokers;
 mod launchers;
 mod passing_through;
+mod reporting;
 mod slurm;
 
 use super::{Cluster, MPICH};

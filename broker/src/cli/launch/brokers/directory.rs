@@ -17,6 +17,8 @@ use crate::cli::launch::error::LaunchError;
 const PLAN: &str = "plan";
 /// The keeper keeps changing this file, and removes it to end the brokers.
 const ALIVE: &str = "alive";
+/// A line for each reason why nodes have no broker.
+const LEFT_OUT: &str = "left-out";
 const PREFIX: &str = "allocation-";
 /// A batch system may kill the keeper before it has cleaned up.
 const ABANDONED_AFTER: Duration = Duration::from_secs(30 * 86_400);
@@ -45,6 +47,16 @@ impl Directory {
     pub fn read_plan(&self) -> io::Result<Plan> {
         messages::receive(BufReader::new(File::open(self.0.join(PLAN))?))
             .ok_or(io::ErrorKind::InvalidData.into())
+    }
+
+    /// Without the launcher's output, which follows a notice's first line.
+    pub fn note_left_out(&self, notices: &[String]) -> io::Result<()> {
+        let lines = Vec::from_iter(notices.iter().filter_map(|notice| notice.lines().next()));
+        fs::write(self.0.join(LEFT_OUT), lines.join("\n"))
+    }
+
+    pub fn left_out(&self) -> Vec<String> {
+        fs::read_to_string(self.0.join(LEFT_OUT)).unwrap_or_default().lines().map(str::to_owned).collect()
     }
 
     pub fn show_life(&self) -> io::Result<()> {

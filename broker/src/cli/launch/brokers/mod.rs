@@ -128,6 +128,11 @@ pub(in crate::cli) fn started_from_here(location: &Location) -> Option<PathBuf> 
     dirs.next().filter(|_| dirs.next().is_none() && private.prepare().is_ok())
 }
 
+/// Which nodes got no broker when `launch` started that allocation, and why.
+pub(in crate::cli) fn left_out(dir: &Path) -> Vec<String> {
+    directory::Directory(dir.to_owned()).left_out()
+}
+
 /// A keeper's socket is named by this and its hosts. Beside it is a link to its directory.
 fn keepers_prefix(batch: &Batch, location: &Location) -> String {
     format!("keeper-{:08x}-", stable_hash(format!("{:?} {location:?}", batch.id()).as_bytes()) >> 32)

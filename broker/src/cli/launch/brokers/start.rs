@@ -89,7 +89,9 @@ pub(super) fn brokers(order: Order, dir: &Directory, id: &str, agents: &mut Agen
         return Err(problems.join("; "));
     }
     names.retain(|node, name| node != name);
-    let notices = problems.iter().map(|problem| format!("some nodes are left out: {problem}")).collect();
+    let notices =
+        Vec::from_iter(problems.iter().map(|problem| format!("some nodes are left out: {problem}")));
+    dir.note_left_out(&notices).ok();
     Ok(Started { dir: dir.0.clone(), socket: plan.socket, batch, names, notices })
 }
 

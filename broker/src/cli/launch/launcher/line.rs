@@ -28,6 +28,11 @@ impl Line {
         LaunchError::CannotRun { program: self.command.get_program().to_string_lossy().into_owned(), source }
     }
 
+    /// The ranks of `prun` belong to its DVM, which lets them run on when a signal ends `prun`.
+    pub fn leaves_its_ranks(&self) -> bool {
+        self.notes.is_some()
+    }
+
     /// Returns a rank's failure that the launcher does not report.
     pub fn finish(self) -> Option<i32> {
         self.notes?.finish()

@@ -113,6 +113,11 @@ impl Launcher {
     }
 }
 
+/// The program's name, if that is a launcher's.
+pub(super) fn name_of(program: &Path) -> Option<&str> {
+    program.file_name()?.to_str().filter(|name| DEFAULTS.contains(name) || Kind::of_file(program).is_some())
+}
+
 /// By its name if that tells, since a sweep starts thousands of us.
 fn identify(program: &str, arguments: &[String]) -> Result<Kind, LaunchError> {
     let file = if program.contains('/') { Some(program.into()) } else { on_path(program) };

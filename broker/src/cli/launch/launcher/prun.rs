@@ -13,7 +13,7 @@ use super::{spelling::Tasks, variables};
 use crate::cli::launch::site::Batch;
 
 /// With the trap, the shell outlasts a signal to the rank's process group.
-const AROUND_A_RANK: &str = r#"trap : HUP INT TERM USR1 USR2; [ ! -e "$0" ] || . "$0"; "$@" || { s=$?; echo $s >> "$0.failed"; exit $s; }"#;
+const AROUND_A_RANK: &str = r#"trap : HUP INT TERM USR1 USR2; [ ! -e "$0" ] || . "$0"; "$@" || { s=$?; [ ! -e "$0" ] || echo $s >> "$0.failed"; exit $s; }"#;
 
 pub(super) struct Notes {
     /// In a file, since any user can read a command line.

@@ -16,7 +16,7 @@ from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18gpubroker/v1/lease.proto\x12\x0cgpubroker.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc6\x03\n\x05Lease\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0b\n\x03uid\x18\x03 \x01(\r\x12\x10\n\x08launcher\x18\x04 \x01(\t\x12\x17\n\x0fparent_lease_id\x18\x05 \x01(\t\x12!\n\x05seats\x18\x06 \x03(\x0b\x32\x12.gpubroker.v1.Seat\x12\x30\n\x0crequested_at\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\ngranted_at\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nded_at\x18\t \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\r\n\x05label\x18\n \x01(\t\x12-\n\ntime_limit\x18\x0b \x01(\x0b\x32\x19.google.protobuf.Duration\x12.\n\x0btermination\x18\x0c \x01(\x0b\x32\x19.gpubroker.v1.Termination\x12(\n\x08\x61\x63tivity\x18\r \x01(\x0b\x32\x16.gpubroker.v1.Activity\x12 \n\x04\x65xit\x18\x0e \x01(\x0b\x32\x12.gpubroker.v1.Exit\"&\n\x04\x45xit\x12\x0e\n\x06status\x18\x01 \x01(\r\x12\x0e\n\x06signal\x18\x02 \x01(\r\"\x93\x01\n\x0bTermination\x12-\n\x05\x63\x61use\x18\x01 \x01(\x0e\x32\x1e.gpubroker.v1.TerminationCause\x12)\n\x05since\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x19\n\x0c\x63\x61ncelled_by\x18\x03 \x01(\rH\x00\x88\x01\x01\x42\x0f\n\r_cancelled_by\"\xca\x02\n\x08\x41\x63tivity\x12\'\n\x04step\x18\x01 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x1c\n\x14measured_gpu_seconds\x18\x02 \x03(\x01\x12\x18\n\x10used_gpu_seconds\x18\x03 \x03(\x01\x12+\n\x08idle_for\x18\x04 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x37\n\tidle_gpus\x18\x05 \x03(\x0b\x32$.gpubroker.v1.Activity.IdleGpusEntry\x12+\n\x07\x65nds_at\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x1aJ\n\rIdleGpusEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12(\n\x05value\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration:\x02\x38\x01\"\xa7\x02\n\x04Seat\x12\x0c\n\x04rank\x18\x01 \x01(\r\x12#\n\x04gpus\x18\x02 \x03(\x0b\x32\x15.gpubroker.v1.SeatGpu\x12#\n\x04nics\x18\x03 \x03(\x0b\x32\x15.gpubroker.v1.SeatNic\x12\x0c\n\x04\x63pus\x18\x04 \x01(\t\x12&\n\x05state\x18\x05 \x01(\x0e\x32\x17.gpubroker.v1.SeatState\x12(\n\tprocesses\x18\x06 \x03(\x0b\x32\x15.gpubroker.v1.Process\x12,\n\x08\x65nded_at\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12$\n\x05\x61sker\x18\x08 \x01(\x0b\x32\x15.gpubroker.v1.Process\x12\x13\n\x0bjoined_gpus\x18\t \x03(\r\"p\n\x07SeatGpu\x12\r\n\x05index\x18\x01 \x01(\r\x12\x0e\n\x06\x62us_id\x18\x02 \x01(\t\x12\x0c\n\x04uuid\x18\x03 \x01(\t\x12\x11\n\x04tile\x18\x04 \x01(\rH\x00\x88\x01\x01\x12\r\n\x05share\x18\x05 \x01(\x01\x12\r\n\x05tiles\x18\x06 \x01(\rB\x07\n\x05_tile\"\'\n\x07SeatNic\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06\x62us_id\x18\x02 \x01(\t\"$\n\x07Process\x12\x0b\n\x03pid\x18\x01 \x01(\r\x12\x0c\n\x04name\x18\x02 \x01(\t\".\n\x07History\x12#\n\x06leases\x18\x01 \x03(\x0b\x32\x13.gpubroker.v1.Lease*\x94\x01\n\x10TerminationCause\x12!\n\x1dTERMINATION_CAUSE_UNSPECIFIED\x10\x00\x12 \n\x1cTERMINATION_CAUSE_TIME_LIMIT\x10\x01\x12\x1f\n\x1bTERMINATION_CAUSE_CANCELLED\x10\x02\x12\x1a\n\x16TERMINATION_CAUSE_IDLE\x10\x03*\xdc\x01\n\tSeatState\x12\x1a\n\x16SEAT_STATE_UNSPECIFIED\x10\x00\x12\x1e\n\x1aSEAT_STATE_HELD_BY_PROCESS\x10\x01\x12\x1d\n\x19SEAT_STATE_HELD_BY_STREAM\x10\x02\x12#\n\x1fSEAT_STATE_HELD_BY_TIME_TO_LIVE\x10\x03\x12\"\n\x1eSEAT_STATE_HELD_BY_DESCENDANTS\x10\x04\x12\x15\n\x11SEAT_STATE_ENDING\x10\x05\x12\x14\n\x10SEAT_STATE_ENDED\x10\x06\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18gpubroker/v1/lease.proto\x12\x0cgpubroker.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xf6\x03\n\x05Lease\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0b\n\x03uid\x18\x03 \x01(\r\x12\x10\n\x08launcher\x18\x04 \x01(\t\x12\x17\n\x0fparent_lease_id\x18\x05 \x01(\t\x12!\n\x05seats\x18\x06 \x03(\x0b\x32\x12.gpubroker.v1.Seat\x12\x30\n\x0crequested_at\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\ngranted_at\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nded_at\x18\t \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\r\n\x05label\x18\n \x01(\t\x12-\n\ntime_limit\x18\x0b \x01(\x0b\x32\x19.google.protobuf.Duration\x12.\n\x0btermination\x18\x0c \x01(\x0b\x32\x19.gpubroker.v1.Termination\x12(\n\x08\x61\x63tivity\x18\r \x01(\x0b\x32\x16.gpubroker.v1.Activity\x12 \n\x04\x65xit\x18\x0e \x01(\x0b\x32\x12.gpubroker.v1.Exit\x12\x1b\n\x0ereserved_ranks\x18\x0f \x01(\rH\x00\x88\x01\x01\x42\x11\n\x0f_reserved_ranks\"&\n\x04\x45xit\x12\x0e\n\x06status\x18\x01 \x01(\r\x12\x0e\n\x06signal\x18\x02 \x01(\r\"\x93\x01\n\x0bTermination\x12-\n\x05\x63\x61use\x18\x01 \x01(\x0e\x32\x1e.gpubroker.v1.TerminationCause\x12)\n\x05since\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x19\n\x0c\x63\x61ncelled_by\x18\x03 \x01(\rH\x00\x88\x01\x01\x42\x0f\n\r_cancelled_by\"\xca\x02\n\x08\x41\x63tivity\x12\'\n\x04step\x18\x01 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x1c\n\x14measured_gpu_seconds\x18\x02 \x03(\x01\x12\x18\n\x10used_gpu_seconds\x18\x03 \x03(\x01\x12+\n\x08idle_for\x18\x04 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x37\n\tidle_gpus\x18\x05 \x03(\x0b\x32$.gpubroker.v1.Activity.IdleGpusEntry\x12+\n\x07\x65nds_at\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x1aJ\n\rIdleGpusEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12(\n\x05value\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration:\x02\x38\x01\"\xa7\x02\n\x04Seat\x12\x0c\n\x04rank\x18\x01 \x01(\r\x12#\n\x04gpus\x18\x02 \x03(\x0b\x32\x15.gpubroker.v1.SeatGpu\x12#\n\x04nics\x18\x03 \x03(\x0b\x32\x15.gpubroker.v1.SeatNic\x12\x0c\n\x04\x63pus\x18\x04 \x01(\t\x12&\n\x05state\x18\x05 \x01(\x0e\x32\x17.gpubroker.v1.SeatState\x12(\n\tprocesses\x18\x06 \x03(\x0b\x32\x15.gpubroker.v1.Process\x12,\n\x08\x65nded_at\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12$\n\x05\x61sker\x18\x08 \x01(\x0b\x32\x15.gpubroker.v1.Process\x12\x13\n\x0bjoined_gpus\x18\t \x03(\r\"p\n\x07SeatGpu\x12\r\n\x05index\x18\x01 \x01(\r\x12\x0e\n\x06\x62us_id\x18\x02 \x01(\t\x12\x0c\n\x04uuid\x18\x03 \x01(\t\x12\x11\n\x04tile\x18\x04 \x01(\rH\x00\x88\x01\x01\x12\r\n\x05share\x18\x05 \x01(\x01\x12\r\n\x05tiles\x18\x06 \x01(\rB\x07\n\x05_tile\"\'\n\x07SeatNic\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06\x62us_id\x18\x02 \x01(\t\"$\n\x07Process\x12\x0b\n\x03pid\x18\x01 \x01(\r\x12\x0c\n\x04name\x18\x02 \x01(\t\".\n\x07History\x12#\n\x06leases\x18\x01 \x03(\x0b\x32\x13.gpubroker.v1.Lease*\x94\x01\n\x10TerminationCause\x12!\n\x1dTERMINATION_CAUSE_UNSPECIFIED\x10\x00\x12 \n\x1cTERMINATION_CAUSE_TIME_LIMIT\x10\x01\x12\x1f\n\x1bTERMINATION_CAUSE_CANCELLED\x10\x02\x12\x1a\n\x16TERMINATION_CAUSE_IDLE\x10\x03*\xdc\x01\n\tSeatState\x12\x1a\n\x16SEAT_STATE_UNSPECIFIED\x10\x00\x12\x1e\n\x1aSEAT_STATE_HELD_BY_PROCESS\x10\x01\x12\x1d\n\x19SEAT_STATE_HELD_BY_STREAM\x10\x02\x12#\n\x1fSEAT_STATE_HELD_BY_TIME_TO_LIVE\x10\x03\x12\"\n\x1eSEAT_STATE_HELD_BY_DESCENDANTS\x10\x04\x12\x15\n\x11SEAT_STATE_ENDING\x10\x05\x12\x14\n\x10SEAT_STATE_ENDED\x10\x06\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -25,28 +25,28 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
   _globals['_ACTIVITY_IDLEGPUSENTRY']._options = None
   _globals['_ACTIVITY_IDLEGPUSENTRY']._serialized_options = b'8\001'
-  _globals['_TERMINATIONCAUSE']._serialized_start=1627
-  _globals['_TERMINATIONCAUSE']._serialized_end=1775
-  _globals['_SEATSTATE']._serialized_start=1778
-  _globals['_SEATSTATE']._serialized_end=1998
+  _globals['_TERMINATIONCAUSE']._serialized_start=1675
+  _globals['_TERMINATIONCAUSE']._serialized_end=1823
+  _globals['_SEATSTATE']._serialized_start=1826
+  _globals['_SEATSTATE']._serialized_end=2046
   _globals['_LEASE']._serialized_start=108
-  _globals['_LEASE']._serialized_end=562
-  _globals['_EXIT']._serialized_start=564
-  _globals['_EXIT']._serialized_end=602
-  _globals['_TERMINATION']._serialized_start=605
-  _globals['_TERMINATION']._serialized_end=752
-  _globals['_ACTIVITY']._serialized_start=755
-  _globals['_ACTIVITY']._serialized_end=1085
-  _globals['_ACTIVITY_IDLEGPUSENTRY']._serialized_start=1011
-  _globals['_ACTIVITY_IDLEGPUSENTRY']._serialized_end=1085
-  _globals['_SEAT']._serialized_start=1088
-  _globals['_SEAT']._serialized_end=1383
-  _globals['_SEATGPU']._serialized_start=1385
-  _globals['_SEATGPU']._serialized_end=1497
-  _globals['_SEATNIC']._serialized_start=1499
-  _globals['_SEATNIC']._serialized_end=1538
-  _globals['_PROCESS']._serialized_start=1540
-  _globals['_PROCESS']._serialized_end=1576
-  _globals['_HISTORY']._serialized_start=1578
-  _globals['_HISTORY']._serialized_end=1624
+  _globals['_LEASE']._serialized_end=610
+  _globals['_EXIT']._serialized_start=612
+  _globals['_EXIT']._serialized_end=650
+  _globals['_TERMINATION']._serialized_start=653
+  _globals['_TERMINATION']._serialized_end=800
+  _globals['_ACTIVITY']._serialized_start=803
+  _globals['_ACTIVITY']._serialized_end=1133
+  _globals['_ACTIVITY_IDLEGPUSENTRY']._serialized_start=1059
+  _globals['_ACTIVITY_IDLEGPUSENTRY']._serialized_end=1133
+  _globals['_SEAT']._serialized_start=1136
+  _globals['_SEAT']._serialized_end=1431
+  _globals['_SEATGPU']._serialized_start=1433
+  _globals['_SEATGPU']._serialized_end=1545
+  _globals['_SEATNIC']._serialized_start=1547
+  _globals['_SEATNIC']._serialized_end=1586
+  _globals['_PROCESS']._serialized_start=1588
+  _globals['_PROCESS']._serialized_end=1624
+  _globals['_HISTORY']._serialized_start=1626
+  _globals['_HISTORY']._serialized_end=1672
 # @@protoc_insertion_point(module_scope)

@@ -37,7 +37,7 @@ SEAT_STATE_ENDING: SeatState
 SEAT_STATE_ENDED: SeatState
 
 class Lease(_message.Message):
-    __slots__ = ("id", "name", "uid", "launcher", "parent_lease_id", "seats", "requested_at", "granted_at", "ended_at", "label", "time_limit", "termination", "activity", "exit")
+    __slots__ = ("id", "name", "uid", "launcher", "parent_lease_id", "seats", "requested_at", "granted_at", "ended_at", "label", "time_limit", "termination", "activity", "exit", "reserved_ranks")
     ID_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     UID_FIELD_NUMBER: _ClassVar[int]
@@ -52,6 +52,7 @@ class Lease(_message.Message):
     TERMINATION_FIELD_NUMBER: _ClassVar[int]
     ACTIVITY_FIELD_NUMBER: _ClassVar[int]
     EXIT_FIELD_NUMBER: _ClassVar[int]
+    RESERVED_RANKS_FIELD_NUMBER: _ClassVar[int]
     id: str
     name: str
     uid: int
@@ -66,7 +67,8 @@ class Lease(_message.Message):
     termination: Termination
     activity: Activity
     exit: Exit
-    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., uid: _Optional[int] = ..., launcher: _Optional[str] = ..., parent_lease_id: _Optional[str] = ..., seats: _Optional[_Iterable[_Union[Seat, _Mapping]]] = ..., requested_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., granted_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., ended_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., label: _Optional[str] = ..., time_limit: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., termination: _Optional[_Union[Termination, _Mapping]] = ..., activity: _Optional[_Union[Activity, _Mapping]] = ..., exit: _Optional[_Union[Exit, _Mapping]] = ...) -> None: ...
+    reserved_ranks: int
+    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., uid: _Optional[int] = ..., launcher: _Optional[str] = ..., parent_lease_id: _Optional[str] = ..., seats: _Optional[_Iterable[_Union[Seat, _Mapping]]] = ..., requested_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., granted_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., ended_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., label: _Optional[str] = ..., time_limit: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., termination: _Optional[_Union[Termination, _Mapping]] = ..., activity: _Optional[_Union[Activity, _Mapping]] = ..., exit: _Optional[_Union[Exit, _Mapping]] = ..., reserved_ranks: _Optional[int] = ...) -> None: ...
 
 class Exit(_message.Message):
     __slots__ = ("status", "signal")

@@ -98,14 +98,16 @@ class AcquireRequest(_message.Message):
     def __init__(self, options: _Optional[_Union[Options, _Mapping]] = ..., caller: _Optional[_Union[Caller, _Mapping]] = ..., request_key: _Optional[str] = ..., reattach: bool = ..., pid: _Optional[int] = ..., stream: bool = ..., time_to_live: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., launch: _Optional[_Union[Launch, _Mapping]] = ..., command: _Optional[str] = ..., from_hook: bool = ..., holder_is_job: bool = ..., reader_pid: _Optional[int] = ..., reader_is_shell: bool = ..., reservation: _Optional[_Union[ReservationPart, _Mapping]] = ...) -> None: ...
 
 class ReservationPart(_message.Message):
-    __slots__ = ("ranks", "id", "world_size")
+    __slots__ = ("ranks", "id", "world_size", "waited")
     RANKS_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
     WORLD_SIZE_FIELD_NUMBER: _ClassVar[int]
+    WAITED_FIELD_NUMBER: _ClassVar[int]
     ranks: int
     id: int
     world_size: int
-    def __init__(self, ranks: _Optional[int] = ..., id: _Optional[int] = ..., world_size: _Optional[int] = ...) -> None: ...
+    waited: _duration_pb2.Duration
+    def __init__(self, ranks: _Optional[int] = ..., id: _Optional[int] = ..., world_size: _Optional[int] = ..., waited: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ...) -> None: ...
 
 class Options(_message.Message):
     __slots__ = ("gpus", "fraction", "gpu_memory_bytes", "ranks_per_gpu", "all_gpus", "visibility", "bind", "cores", "nic", "require_gdr", "timeout", "name", "fence", "min_gpu_memory_bytes", "threads", "time_limit", "priority", "uuids", "lease", "checked")
