@@ -26,7 +26,7 @@ use crate::{
 
 const ANNOUNCE_AFTER: Duration = Duration::from_secs(1);
 /// A timeout leaves this long for a job that has just ended to be found gone.
-const HAND_OVER_WITHIN: Duration = Duration::from_millis(200);
+const HAND_OVER_WITHIN: Duration = Duration::from_secs(1);
 const REPORT_EVERY: Duration = Duration::from_secs(1);
 /// Behind this position a waiter hears only of large moves, so that a long queue stays cheap.
 const FRONT_OF_QUEUE: u32 = 100;
