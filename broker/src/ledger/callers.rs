@@ -122,6 +122,8 @@ fn obstacle(scope: &Scope<'_>, waiter: &Waiter, caller: Process, ancestors: &[Pr
             .find(|&&process| ancestors.contains(&process) || is_left_behind(process))?;
         let may_be_released = match (&seat.life, &seat.origin.asker) {
             (Life::Held(..), _) if seat.origin.from_hook => lease.uid == waiter.leader().key.uid,
+            // Until the search ends, it lists the holder that has let go.
+            (Life::Searching(_), _) => true,
             // A subshell that still runs may do so, and so may an engine at any time.
             (Life::Held(..), Some(asker)) => {
                 asker.shell.is_none()

@@ -176,7 +176,10 @@ impl Ledger {
         }
         rechecks::check_hardware(cx, parts);
         parts.replacing.resume(cx.now, parts.book.leases(), &parts.spanning, &mut parts.queue);
-        let due = parts.queue.pop_due(cx);
+        let is_searching = |mark| {
+            parts.book.leases().seat(mark).is_some_and(|(_, seat)| matches!(seat.life, Life::Searching(_)))
+        };
+        let due = parts.queue.pop_due(cx, is_searching);
         rechecks::check_callers(cx, parts, &due);
         rechecks::break_deadlocks(cx, parts);
         parts.health.sharing.stop_trying();

@@ -19,12 +19,13 @@ pub(super) use waiter::{Lane, Waiter};
 
 use super::{context::Context, deadlines::Deadlines, effect::Change, lease::Lease, request::Member};
 use crate::{
-    ids::{LeaseId, Moment, RequestKey, ScopeId, Ticket, Uid},
+    ids::{LeaseId, Mark, Moment, RequestKey, ScopeId, Ticket, Uid},
     placement::Demand,
     policy::{Priority, Waiting},
 };
 
 const ANNOUNCE_AFTER: Duration = Duration::from_secs(1);
+const ANNOUNCE_WITHIN: Duration = Duration::from_secs(10);
 /// A timeout leaves this long for a job that has just ended to be found gone.
 const HAND_OVER_WITHIN: Duration = Duration::from_secs(1);
 const REPORT_EVERY: Duration = Duration::from_secs(1);
@@ -235,7 +236,11 @@ impl Queue {
     }
 
     /// Acts on deadlines, and returns those who are due to hear where they stand.
-    pub(super) fn pop_due(&mut self, cx: &mut Context) -> BTreeMap<ScopeId, Notices> {
+    pub(super) fn pop_due(
+        &mut self,
+        cx: &mut Context,
+        is_searching: impl Fn(Mark) -> bool,
+    ) -> BTreeMap<ScopeId, Notices> {
         self.absent.expire(cx);
         let mut notices: BTreeMap<ScopeId, Notices> = BTreeMap::new();
         while let Some(due) = self.deadlines.pop_due(cx.now) {
@@ -246,8 +251,14 @@ impl Queue {
                     self.note_change(cx.now, scope);
                 }
                 Due::Announce(id) => {
-                    let Some(scope) = self.get(id).map(Waiter::scope) else { continue };
-                    notices.entry(scope).or_default().waiters.insert(id, Occasion::Announce);
+                    let Some(waiter) = self.waiters.get(&id) else { continue };
+                    // It is said once, and so should name what keeps the seat that the waiter gave up.
+                    let mut replaced = waiter.members.iter().filter_map(|member| member.replaces);
+                    if cx.now < waiter.since + ANNOUNCE_WITHIN && replaced.any(&is_searching) {
+                        self.deadlines.set(due, cx.now + ANNOUNCE_AFTER);
+                    } else {
+                        notices.entry(waiter.scope()).or_default().waiters.insert(id, Occasion::Announce);
+                    }
                 }
                 Due::Report(scope) => {
                     notices.entry(scope).or_default().is_report = true;
