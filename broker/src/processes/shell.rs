@@ -74,6 +74,10 @@ pub(super) fn drop_what_left_with_it(search: &Search, marked: &mut BTreeMap<Proc
 /// Drops the filters in the pipeline of a command that gave the seat up, as in `acquire | cat`. They end only
 /// with that command.
 pub(super) fn drop_callers_filters(search: &Search, marked: &mut BTreeMap<Process, Stat>) {
+    // A program that took the seat through the API feeds its own tasks that way.
+    if search.stay.is_none() && search.asker.as_ref().is_some_and(|asker| asker.shell.is_none()) {
+        return;
+    }
     let mut writers = search.spared.clone();
     while let Some(writer) = writers.pop() {
         marked.retain(|&process, stat| {
