@@ -54,11 +54,11 @@ fn a_host_that_cannot_be_reached_is_left_out() {
              ! gpubroker launch -n 12 true 2> refusal"
         );
         let outcome = cluster.script("job", &lines).finish();
+        assert_eq!(layout(&outcome.fails(0, &["left out", "without reaching node9"]).stdout), [4, 4]);
         for file in ["status", "refusal"] {
             let said = std::fs::read_to_string(cluster.path(file)).unwrap();
             assert!(said.contains("without reaching node9"), "{said}");
         }
-        assert_eq!(layout(&outcome.fails(0, &["left out", "without reaching node9"]).stdout), [4, 4]);
         cluster.is_left_clean();
     }
 }

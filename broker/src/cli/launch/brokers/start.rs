@@ -133,7 +133,13 @@ fn listen(
             Some(Err(line)) => {
                 group.said.extend(line.contains(char::is_alphanumeric).then(|| text::plain(line)))
             }
-            None => group.has_ended = true,
+            None => {
+                group.has_ended = true;
+                // A launcher that fails for one host cuts off the agents that were still starting.
+                if group.done < group.arrived.len() && !group.hosts.is_empty() {
+                    group.arrived.retain(|host| outcomes.values().any(|done| done.as_ref() == Ok(host)));
+                }
+            }
         }
     }
 }
