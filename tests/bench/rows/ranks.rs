@@ -63,6 +63,8 @@ pub fn hooks(bench: &Bench) -> Result<Vec<Verdict>> {
             turns.add_peer(name, 1, &open_mpi, move |_| {
                 let mut mpirun = broker.command(OPEN_MPI)?;
                 mpirun.env("PATH", path).env("OMPI_MCA_orte_fork_agent", agent);
+                // As deploy/hooks/openmpi.sh does.
+                mpirun.env("OMPI_MCA_odls_base_cutoff", "1000000");
                 time_launch(mpirun.args(["--allow-run-as-root", "--oversubscribe"]), ranks, &task)
             });
         }
