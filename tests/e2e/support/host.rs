@@ -61,6 +61,11 @@ impl Host {
         host.set("GPUBROKER_TEST_TOOLS", env::var_os("GPUBROKER_TEST_TOOLS").unwrap_or_default());
         // Launchers keep to loopback and shared memory, and to directories of their own.
         host.set("TMPDIR", host.path(""));
+        // An Open MPI 4 that ends removes this folder if it is empty, which fails one that is just starting.
+        let (system, uid) = (rustix::system::uname(), rustix::process::getuid().as_raw());
+        for name in system.nodename().to_string_lossy().split('.').take(1).chain(["node1", "node2"]) {
+            fs::create_dir_all(host.path(&format!("ompi.{name}.{uid}/kept"))).unwrap();
+        }
         for (name, value) in [
             ("OMPI_ALLOW_RUN_AS_ROOT", "1"),
             ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"),
