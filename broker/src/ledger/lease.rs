@@ -166,6 +166,20 @@ impl Seat {
         }
     }
 
+    pub(super) fn is_searching(&self) -> bool {
+        matches!(self.life, Life::Searching(_))
+    }
+
+    /// Whether it may be about to come free.
+    pub(super) fn is_handing_over(&self) -> bool {
+        matches!(self.life, Life::Searching(_) | Life::Settling { .. })
+    }
+
+    /// Its holder is a shell, an engine or a clock, and not its job.
+    pub(super) fn is_held_from_outside(&self) -> bool {
+        matches!(self.life, Life::Held(..)) && self.origin.command.is_none()
+    }
+
     pub fn gpus(&self) -> impl Iterator<Item = GpuIndex> + '_ {
         self.placement.holdings.iter().map(|holding| holding.device.gpu)
     }

@@ -176,9 +176,7 @@ impl Ledger {
         }
         rechecks::check_hardware(cx, parts);
         parts.replacing.resume(cx.now, parts.book.leases(), &parts.spanning, &mut parts.queue);
-        let is_searching = |mark| {
-            parts.book.leases().seat(mark).is_some_and(|(_, seat)| matches!(seat.life, Life::Searching(_)))
-        };
+        let is_searching = |mark| parts.book.leases().seat(mark).is_some_and(|(_, seat)| seat.is_searching());
         let due = parts.queue.pop_due(cx, is_searching);
         rechecks::check_callers(cx, parts, &due);
         rechecks::break_deadlocks(cx, parts);

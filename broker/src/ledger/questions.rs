@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{context::Context, effect::Reply, lease::Life, parts::Parts, refusal::Refusal, status};
+use super::{context::Context, effect::Reply, lease::Seat, parts::Parts, refusal::Refusal, status};
 use crate::{
     ids::{CallId, LeaseId, Moment},
     inventory::GpuIndex,
@@ -43,7 +43,7 @@ impl Questions {
                             .into_iter()
                             .flat_map(|lease| &lease.seats)
                     };
-                    if seats().any(|seat| matches!(seat.life, Life::Searching(_))) {
+                    if seats().any(Seat::is_searching) {
                         self.0.push((call, since, question));
                         continue;
                     }

@@ -57,9 +57,7 @@ impl Replacing {
         self.0.retain(|&id, &mut (until, lane)| {
             // One that has got a turn since is in the sequencer's hands.
             let Some(waiter) = queue.get(id).filter(|_| !spanning.has_turn(id)) else { return false };
-            let is_ending =
-                |(_, seat): (_, &Seat)| matches!(seat.life, Life::Searching(_) | Life::Settling { .. });
-            let stays = now < until && hooks_seats(leases, waiter).any(is_ending);
+            let stays = now < until && hooks_seats(leases, waiter).any(|(_, seat)| seat.is_handing_over());
             if !stays {
                 queue.set_lane(now, id, lane);
             }

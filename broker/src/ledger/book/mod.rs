@@ -74,8 +74,7 @@ impl Book {
 
     /// Whether some seat may be about to come free.
     pub(super) fn is_handing_over(&self) -> bool {
-        let mut seats = self.leases.all().flat_map(|lease| &lease.seats);
-        seats.any(|seat| matches!(seat.life, Life::Searching(_) | Life::Settling { .. }))
+        self.leases.all().flat_map(|lease| &lease.seats).any(Seat::is_handing_over)
     }
 
     pub(super) fn settling(&self) -> impl Iterator<Item = &Seat> {
@@ -223,10 +222,12 @@ impl Book {
     }
 
     pub(super) fn searched(&mut self, cx: &mut Context, mark: Mark, found: Vec<Process>) {
-        let is_searching = |seat: &&Seat| matches!(seat.life, Life::Searching(_));
-        let Some(seat) = self.leases.seat(mark).map(|(_, seat)| seat).filter(is_searching) else { return };
+        let Some((_, seat)) = self.leases.seat(mark).filter(|(_, seat)| seat.is_searching()) else { return };
         if found.is_empty() {
-            self.settle(cx, mark);
+            // Only the driver can still keep its GPUs.
+            let pids = seat.processes().iter().map(|process| process.pid).collect();
+            self.set_life(cx, mark, Life::Settling { since: cx.now, pids });
+            self.settling.insert(mark);
         } else if found.iter().any(|process| seat.spared.contains(process)) {
             // It gave the seat up while the search ran.
             self.search(cx, mark);
@@ -268,7 +269,7 @@ impl Book {
     /// From now on only the job's own processes keep the seat, and no interactive shell, engine or clock does.
     pub(super) fn signalled(&mut self, cx: &mut Context, mark: Mark, Signalled { job, shells }: Signalled) {
         let Some((_, seat)) = self.leases.seat(mark) else { return };
-        let is_held_from_outside = matches!(seat.life, Life::Held(..)) && seat.origin.command.is_none();
+        let is_held_from_outside = seat.is_held_from_outside();
         let script = seat.origin.asker.as_ref().map(|asker| asker.process).filter(|it| job.contains(it));
         if let Some(script) = script.filter(|_| is_held_from_outside) {
             // It may have trapped the signal, and would go on to its next command.
@@ -320,17 +321,6 @@ impl Book {
         outcome
     }
 
-    /// Treats a seat's processes as gone, so that only the driver can still keep its GPUs.
-    fn settle(&mut self, cx: &mut Context, mark: Mark) {
-        let Some((_, seat)) = self.leases.seat(mark).filter(|(_, seat)| seat.is_live()) else { return };
-        if matches!(seat.life, Life::Held(..)) {
-            cx.changes.insert(Change::Seat(mark));
-        }
-        let pids = seat.processes().iter().map(|process| process.pid).collect();
-        self.set_life(cx, mark, Life::Settling { since: cx.now, pids });
-        self.settling.insert(mark);
-    }
-
     pub(super) fn end(&mut self, cx: &mut Context, mark: Mark) {
         self.set_life(cx, mark, Life::Ended);
         self.leases.free_if_due(cx, mark);
@@ -351,7 +341,7 @@ impl Book {
         seat.spared.splice(..0, spared.iter().copied());
         seat.spared.truncate(MAX_SPARED);
         cx.changes.insert(Change::Seat(mark));
-        if !matches!(seat.life, Life::Searching(_)) {
+        if !seat.is_searching() {
             self.search(cx, mark);
         }
     }

@@ -14,7 +14,7 @@ use crate::{
     inventory::GpuIndex,
     ledger::{
         book::Leases,
-        lease::{Life, Seat},
+        lease::Seat,
         posts::{Hold, Locks, ProcessTag, Stamp},
         report::Outage,
     },
@@ -122,8 +122,8 @@ impl Sharing {
 
 /// Each GPU's jobs, and what they left behind. A holder that is no job may release at any time.
 fn kept_by(leases: &Leases) -> BTreeSet<(GpuIndex, ProcessTag)> {
-    let is_a_job = |seat: &&Seat| !matches!(seat.life, Life::Held(..)) || seat.origin.command.is_some();
-    let seats = leases.all().flat_map(|lease| lease.holding_seats()).filter(is_a_job);
+    let seats =
+        leases.all().flat_map(|lease| lease.holding_seats()).filter(|seat| !seat.is_held_from_outside());
     let pairs = seats.flat_map(|seat| {
         let gpus = leases.outwards(seat.mark).last().into_iter().flat_map(Seat::gpus);
         gpus.flat_map(|gpu| seat.processes().iter().map(move |&process| (gpu, ProcessTag::of(process))))

@@ -173,7 +173,6 @@ impl Health {
         self.readings.slow(now, since) | withheld.filter(|&gpu| self.sharing.locked(gpu).is_none()).collect()
     }
 
-    /// Has the next grant wait for a new reading of the GPU.
     /// The process has given these GPUs back. The next grant waits to learn whether it is still on them.
     pub(super) fn note_release(
         &mut self,
@@ -277,8 +276,8 @@ impl Health {
 
     /// The seat's holder, if that is not known as its job and yet is on its GPUs.
     pub(super) fn computing_holder(&self, now: Moment, seat: &Seat) -> Option<Process> {
-        let is_held = matches!(seat.life, Life::Held(..)) && seat.origin.command.is_none();
-        let holder = seat.streamer().or(seat.processes().first().copied()).filter(|_| is_held)?;
+        let holder =
+            seat.streamer().or(seat.processes().first().copied()).filter(|_| seat.is_held_from_outside())?;
         let is_it = |it: &Occupant| it.computes && it.identity.is_some_and(|(process, _)| process == holder);
         let mut usages = seat.gpus().filter_map(|gpu| self.readings.usage(now, gpu));
         usages.any(|usage| usage.occupants.iter().any(is_it)).then_some(holder)

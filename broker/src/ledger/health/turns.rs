@@ -95,7 +95,7 @@ impl Turns {
         let awaited =
             gpus_where(&theirs.awaited, |gpu, since| is_first(gpu, since) && !self.leased.contains(gpu));
         let kept = self.blocked | awaited | gpus_where(&theirs.wanted, is_first);
-        kept.iter().filter(|&gpu| !self.reserved.contains(gpu)).collect()
+        kept.without(self.reserved)
     }
 }
 
