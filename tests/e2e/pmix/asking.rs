@@ -53,13 +53,16 @@ fn a_dvm_still_aborts_a_job_whose_rank_exits_without_mpi_finalize() {
     let host = Host::simulating("p4d");
     let _dvm = host.dvm();
     host.run(&format!("{MPICC} {} -o deserter", source("e2e/pmix/deserter.c"))).ok();
-    for (words, said) in [
-        ("./deserter", "without MPI_Finalize"),
-        ("--pmix sh -c './deserter; exit $?'", "without MPI_Finalize"),
-        ("--ranks 2 ./deserter", "improperly"),
-    ] {
-        let outcome = host.run(&format!("{PRUN} -n 2 gpubroker-shim {words} 2>&1"));
-        assert!(outcome.stdout.contains(said), "{outcome:#?}");
+    // With `--ranks` the server is not asked, and sees for itself.
+    for (words, is_ended_by_us) in
+        [("./deserter", true), ("--pmix sh -c './deserter; exit $?'", true), ("--ranks 2 ./deserter", false)]
+    {
+        // The ranks write to a file, since `prun` may exit before the output of an aborted job has reached it.
+        let to_file = r#"sh -c 'exec "$@" >> said 2>&1' -"#;
+        host.run(&format!(": > said; {PRUN} -n 2 {to_file} gpubroker-shim {words}"));
+        let said = std::fs::read_to_string(host.path("said")).unwrap();
+        assert!(said.contains("deserting"), "{words}: {said}");
+        assert_eq!(said.contains("without MPI_Finalize"), is_ended_by_us, "{words}: {said}");
         host.becomes_idle();
     }
 }
