@@ -104,16 +104,18 @@ pub(super) fn announce(membership: &Membership, port: u16) -> Result<(), JoinErr
 /// One certificate serves every broker and client. The authority's key is thrown away, so no other
 /// can ever be made.
 fn make_credentials() -> Result<[(&'static str, String); 3], rcgen::Error> {
+    // The library's default curve takes milliseconds to verify, and each job makes a connection.
+    let new_key = || KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256);
     let mut authority = CertificateParams::default();
     authority.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     authority.distinguished_name.push(DnType::CommonName, "gpubroker allocation authority");
-    let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
+    let authority = CertifiedIssuer::self_signed(authority, new_key()?)?;
 
     let mut member = CertificateParams::new([files::TLS_NAME.to_owned()])?;
     member.distinguished_name.push(DnType::CommonName, files::TLS_NAME);
     member.extended_key_usages =
         vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
-    let key = KeyPair::generate()?;
+    let key = new_key()?;
     let certificate = member.signed_by(&key, &authority)?;
     Ok([
         (files::AUTHORITY, authority.pem()),
