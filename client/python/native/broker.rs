@@ -1,4 +1,4 @@
-//! Which broker a call goes to. Calls that overlap share a connection, and none stays open unused.
+//! Which broker a call goes to. Calls that overlap or follow closely share a connection, and none stays open unused.
 
 use std::{
     cell::RefCell,
@@ -6,14 +6,18 @@ use std::{
     ffi::OsString,
     path::PathBuf,
     sync::{Arc, Weak},
+    time::Duration,
 };
 
 use gpubroker_client::{Allocation, Client, Error, Location, Origin, set_program_dir};
 use pyo3::prelude::*;
 
+/// A new connection costs as much as a lease, so a loop of short leases makes only one in this time.
+const CONNECTION_LASTS: Duration = Duration::from_secs(1);
+
 thread_local! {
     /// On the runtime's thread, so a forked child starts with none.
-    static CLIENTS: RefCell<BTreeMap<String, Weak<Client>>> = const { RefCell::new(BTreeMap::new()) };
+    static CLIENTS: RefCell<BTreeMap<(String, u32), Weak<Client>>> = const { RefCell::new(BTreeMap::new()) };
 }
 
 #[pyclass(frozen, module = "gpubroker._native")]
@@ -28,16 +32,23 @@ pub enum Address {
 impl Address {
     /// To be called on the runtime's thread.
     pub fn client(&self) -> Result<Arc<Client>, Error> {
+        // The broker takes a connection for the user who made it.
+        let key = (self.key(), rustix::process::geteuid().as_raw());
         CLIENTS.with_borrow_mut(|clients| {
             clients.retain(|_, client| client.strong_count() > 0);
-            if let Some(client) = clients.get(&self.key()).and_then(Weak::upgrade) {
+            if let Some(client) = clients.get(&key).and_then(Weak::upgrade) {
                 return Ok(client);
             }
             let client = Arc::new(match self {
                 Self::Local(location) => Client::at(location.clone())?,
                 Self::Node { allocation, name, .. } => allocation.client(name),
             });
-            clients.insert(self.key(), Arc::downgrade(&client));
+            clients.insert(key, Arc::downgrade(&client));
+            let kept = Arc::clone(&client);
+            tokio::spawn(async move {
+                tokio::time::sleep(CONNECTION_LASTS).await;
+                drop(kept);
+            });
             Ok(client)
         })
     }

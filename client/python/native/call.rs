@@ -61,8 +61,8 @@ impl Inbox {
     }
 
     fn change(&self, change: impl FnOnce(&mut News)) {
-        let mut news = self.news();
-        change(&mut news);
+        // The lock is free again before Python wakes and wants it.
+        change(&mut self.news());
         rustix::io::write(&self.signal, &1_u64.to_ne_bytes()).ok();
     }
 

@@ -11,6 +11,7 @@ mod claim;
 mod elsewhere;
 mod errors;
 mod grant;
+mod libraries;
 mod request;
 mod runtime;
 
@@ -29,6 +30,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(calls::reserve, module)?)?;
     module.add_function(wrap_pyfunction!(calls::watch, module)?)?;
     module.add_function(wrap_pyfunction!(elsewhere::edits_for_another_node, module)?)?;
+    module.add_function(wrap_pyfunction!(libraries::has_loaded, module)?)?;
     module.add_function(wrap_pyfunction!(request::priority, module)?)?;
     module.add_function(wrap_pyfunction!(request::seconds, module)?)
 }

@@ -1,6 +1,6 @@
 //! Keyword arguments as a request. The commands' own parser reads them, so both take the same values.
 
-use std::error::Error as _;
+use std::{cell::RefCell, error::Error as _};
 
 use clap::{
     Args, Command, FromArgMatches,
@@ -14,6 +14,12 @@ use pyo3::prelude::*;
 use crate::errors::InvalidRequest;
 
 const AMOUNTS: [&str; 3] = ["--gpus", "--gpu-memory", "--ranks-per-gpu"];
+
+thread_local! {
+    static PARSER: RefCell<Command> = RefCell::new(
+        SeatArgs::augment_args(Command::new("gpubroker").no_binary_name(true)).mut_args(|flag| flag.env(None)),
+    );
+}
 
 /// An option's flag, its value unless it is a switch, and how the program wrote it, as in `gpus=2`.
 type Flag = (String, Option<String>, String);
@@ -52,8 +58,7 @@ impl Request {
         });
         // Without an amount, the parser would look for one in the environment.
         let words = words.chain((!has_amount).then(|| "--gpus=1".to_owned()));
-        let parser = SeatArgs::augment_args(Command::new("gpubroker").no_binary_name(true));
-        let matches = parser.mut_args(|flag| flag.env(None)).try_get_matches_from(words);
+        let matches = PARSER.with_borrow_mut(|parser| parser.try_get_matches_from_mut(words));
         let seat = matches.and_then(|matches| SeatArgs::from_arg_matches(&matches));
         let request = seat.map_err(|error| complaint(&error, &flags))?.request();
         let request =

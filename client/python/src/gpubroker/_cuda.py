@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import os
 
+from . import _native
+
 _BUS_ID_BYTES = 32
 
 
 def initialised_gpus() -> list[str] | None:
     """Their bus ids, or `None` before `cuInit`. Asking neither loads CUDA nor starts it."""
+    if not _native.has_loaded("libcuda.so"):
+        return None
     import ctypes
 
     try:

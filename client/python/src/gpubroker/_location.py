@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from functools import cache
 
 from . import _native
 
@@ -16,9 +17,7 @@ class Location:
     """A broker's socket, and how it was chosen. Make one with `Location.find`."""
 
     def __init__(self, socket: str | os.PathLike[str] | None, simulate: str | None, root: str | None) -> None:
-        import sysconfig
-
-        self._native = _native.Broker.find(socket, simulate, root, sysconfig.get_path("scripts"))
+        self._native = _native.Broker.find(socket, simulate, root, _scripts())
 
     @classmethod
     def find(cls, *, socket: str | os.PathLike[str] | None = None, simulate: str | None = None) -> Location:
@@ -66,6 +65,13 @@ class Location:
 
 
 _VARIABLES = ("GPUBROKER_SOCKET", "GPUBROKER_SIMULATE", "GPUBROKER_SYSFS_ROOT")
+
+
+@cache
+def _scripts() -> str:
+    import sysconfig
+
+    return sysconfig.get_path("scripts")
 
 
 def edited_environment(edits: Mapping[str, str | None]) -> dict[str, str]:
