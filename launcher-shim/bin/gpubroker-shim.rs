@@ -8,6 +8,11 @@ use std::{
     os::unix::ffi::OsStrExt,
 };
 
+/// The C library's maps memory for each size of block, which a run as short as the shim's never earns back.
+#[cfg(target_env = "musl")]
+#[global_allocator]
+static ALLOCATOR: dlmalloc::GlobalDlmalloc = dlmalloc::GlobalDlmalloc;
+
 // SAFETY: with `no_main`, this is the program's only `main`.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn main(count: c_int, words: *const *const c_char) -> c_int {

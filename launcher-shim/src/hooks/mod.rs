@@ -51,15 +51,14 @@ struct HookRequest {
 
 /// The exit code, if this process was started as a hook and did not become the task.
 pub(crate) fn run_if_asked(arguments: &[OsString], signals: InheritedSignals) -> Option<u8> {
-    let mut words = arguments.iter().skip(1).cloned();
-    let outcome = match words.next()?.to_str()? {
-        "--hook" => agent::run(words.collect(), signals).map(|never| match never {}),
-        "--slurm-prolog" => return Some(slurm::run()),
-        "--flux-plugin" => return Some(flux::run(words.collect())),
-        "--for-library" => return Some(library::run(words.collect())),
+    let hook: fn(Vec<OsString>, InheritedSignals) -> u8 = match arguments.get(1)?.to_str()? {
+        "--hook" => |words, signals| report(agent::run(words, signals).map(|never| match never {})),
+        "--slurm-prolog" => |_, _| slurm::run(),
+        "--flux-plugin" => |words, _| flux::run(words),
+        "--for-library" => |words, _| library::run(words),
         _ => return None,
     };
-    Some(report(outcome))
+    Some(hook(arguments[2..].to_vec(), signals))
 }
 
 fn report(outcome: Result<(), HookError>) -> u8 {
