@@ -7,10 +7,13 @@ use crate::{
     bench::Bench,
     process::{Server, output},
     report::{Bound, Verdict, table},
+    sampling::Samples,
 };
 
 const GPUS: f64 = 32.0;
 const SEEDS: [u64; 3] = [1, 2, 3];
+/// The jobs race to the queue, and which long one comes last decides much.
+const RUNS: usize = 5;
 const IN_SLURM: &str = "TEST_SLURM_NODES=4 with-slurm 8 'salloc --quiet -N 4 -n 32 --gres=gpu:8";
 const LAUNCH: &str = "ensemble mix gpubroker launch";
 const HYDRA: &str = "mpirun.mpich -iface eth0 -launcher ssh -launcher-exec $(command -v on-node)";
@@ -28,27 +31,37 @@ pub fn measure(bench: &Bench) -> Result<Vec<Verdict>> {
         ("`launch`, `srun`", format!("{IN_SLURM} {LAUNCH} --launcher srun'")),
     ];
     let path = env::var("GPUBROKER_BENCH_MIX").map_err(|_| "GPUBROKER_BENCH_MIX does not name a mix")?;
-    let named = (path.rsplit('/').next().unwrap_or_default().to_owned(), read(&path)?, 90.0, methods.len());
-    let generated = SEEDS.map(|seed| (format!("Seed {seed}"), generate(seed), 88.0, 2));
+    let name = path.rsplit('/').next().unwrap_or_default().to_owned();
+    let generated = SEEDS.map(|seed| (format!("Seed {seed}"), generate(seed), 88.0, [RUNS, 1, 0]));
 
     let (mut lines, mut verdicts) = (Vec::new(), Vec::new());
-    for (name, mut mix, target, tried) in [named].into_iter().chain(generated) {
+    for (name, mut mix, target, runs) in
+        [(name, read(&path)?, 90.0, [RUNS, 3, 1])].into_iter().chain(generated)
+    {
         mix.truncate(bench.scaled(mix.len()));
         let ideal = mix.iter().map(|(ranks, seconds)| f64::from(*ranks) * seconds).sum::<f64>() / GPUS;
-        let percent = |(_, line): &(_, String)| Ok(100.0 * ideal / makespan(bench, &mix, line)?);
-        let percents = methods[..tried].iter().map(percent).collect::<Result<Vec<f64>>>()?;
-        verdicts.push(Verdict::new(
-            &format!("Utilisation, {name}"),
-            Some(percents[0]),
-            Bound::AtLeast(target),
-            "%",
-        ));
-        let cells =
-            (0..methods.len()).map(|at| percents.get(at).map(|it| format!("{it:.1}%")).unwrap_or_default());
-        lines.push([name, format!("{ideal:.1}")].into_iter().chain(cells).collect());
+        let mut all = Vec::new();
+        for ((method, line), runs) in methods.iter().zip(runs) {
+            let percents = (0..bench.scaled(runs)).map(|_| Ok(100.0 * ideal / makespan(bench, &mix, line)?));
+            let mut values = percents.collect::<Result<Vec<f64>>>()?;
+            values.sort_by(f64::total_cmp);
+            all.push(Samples { name: (*method).to_owned(), values });
+        }
+        let work = format!("Utilisation, {name}");
+        verdicts.push(Verdict::new(&work, all[0].quantile(0.5), Bound::AtLeast(target), "%"));
+        lines.push([name, format!("{ideal:.1}")].into_iter().chain(all.iter().map(describe)).collect());
     }
     table(&Vec::from_iter(["Mix", "Ideal, s"].into_iter().chain(methods.map(|(name, _)| name))), lines);
     Ok(verdicts)
+}
+
+fn describe(percents: &Samples) -> String {
+    match (percents.quantile(0.5), &percents.values[..]) {
+        (Some(median), [least, .., most]) => {
+            format!("{median:.1}% ({least:.1} to {most:.1}, {} runs)", percents.values.len())
+        }
+        (only, _) => only.map(|only| format!("{only:.1}%")).unwrap_or_default(),
+    }
 }
 
 /// On fresh nodes, so that it includes the start of the brokers.
