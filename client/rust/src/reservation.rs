@@ -55,7 +55,7 @@ impl Job {
 
     fn into_message(self) -> v1::ReserveRequest {
         let mut message = self.0;
-        message.options = message.options.map(options::checked);
+        (message.options, message.answers_checks) = (message.options.map(options::checked), true);
         if message.request_key.is_empty() {
             message.request_key = uuid::Uuid::new_v4().to_string();
         }
@@ -117,23 +117,32 @@ impl Client {
     ) -> Result<Reservation, Error> {
         request.caller = request.caller.take().or_else(|| self.location().map(describe_caller));
         let patience = Patience::for_options(self.location(), request.options.as_ref());
-        let answer =
-            patience.wait_reporting(self.reservations().reserve(request.clone()), &mut *on_wait).await?;
-        let mut call = match answer.map_err(Error::from) {
-            Err(error) if error.code() == Some(Code::Unimplemented) => {
-                return Err(Error::Refused(Status::invalid_argument(OLDER_BROKER)));
-            }
-            answer => answer?.into_inner(),
-        };
+        let mut call = self.call_reserve(request, patience, on_wait).await?;
         loop {
             match patience.wait_reporting(call.message(), &mut *on_wait).await??.map(|update| update.update) {
                 Some(Some(Update::Reservation(granted))) => return Ok(Reservation { granted, _call: call }),
                 Some(Some(Update::Place(place))) => request.place = Some(place),
                 Some(Some(Update::Waiting(waiting))) => on_wait(&waiting),
+                Some(Some(Update::Check(_))) => call = self.call_reserve(request, patience, on_wait).await?,
                 Some(None) => {}
                 None => return Err(Error::Interrupted("the answer was cut short".to_owned())),
             }
             *backoff = Backoff::default();
+        }
+    }
+
+    async fn call_reserve(
+        &self,
+        request: &v1::ReserveRequest,
+        patience: Patience<'_>,
+        on_wait: &mut impl FnMut(&v1::Waiting),
+    ) -> Result<Streaming<v1::ReserveUpdate>, Error> {
+        let answer = patience.wait_reporting(self.reservations().reserve(request.clone()), on_wait).await?;
+        match answer.map_err(Error::from) {
+            Err(error) if error.code() == Some(Code::Unimplemented) => {
+                Err(Error::Refused(Status::invalid_argument(OLDER_BROKER)))
+            }
+            answer => Ok(answer?.into_inner()),
         }
     }
 }

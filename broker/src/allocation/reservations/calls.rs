@@ -23,6 +23,8 @@ pub(super) struct Call {
     pub since: Moment,
     /// With its number.
     pub attempt: Option<(u64, Attempt)>,
+    /// The attempt that has got its GPUs, while the client is yet to show that it runs.
+    pub checked: Option<u64>,
     /// What a repeated call is told at once: the job's place, and later its hosts.
     pub known: Update,
 }
@@ -65,12 +67,12 @@ impl Call {
         };
         let since = Some((SystemTime::UNIX_EPOCH + Duration::from_nanos(ticket)).into());
         let known = Update::Place(v1::Place { id: id.to_string(), since, priority });
-        (Self { request: message, updates, since: job.since, attempt: None, known }, job)
+        (Self { request: message, updates, since: job.since, attempt: None, checked: None, known }, job)
     }
 
-    /// There is always room for the hosts and an error, however far behind a client is with its updates.
+    /// There is always room for a check or the hosts, and an error, however far behind a client is with its updates.
     pub(super) fn tell(&self, update: Update) {
-        if matches!(update, Update::Reservation(_)) || self.updates.capacity() > 2 {
+        if matches!(update, Update::Check(_) | Update::Reservation(_)) || self.updates.capacity() > 2 {
             self.updates.try_send(Ok(v1::ReserveUpdate { update: Some(update) })).ok();
         }
     }

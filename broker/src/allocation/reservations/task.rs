@@ -30,6 +30,8 @@ use crate::{
 
 /// How long a lost coordinator's waiters have to come back before any starts.
 const RETURN_WITHIN: Duration = Duration::from_secs(2);
+/// How long GPUs wait for a client that may be suspended.
+const CHECK_WITHIN: Duration = Duration::from_secs(2);
 const LOOK_AT_DIRECTORY_EVERY: Duration = Duration::from_secs(2);
 const LARGEST_BATCH: usize = 4096;
 const LISTED_WAITERS: usize = 1000;
@@ -45,6 +47,7 @@ pub(super) enum Message {
     Nodes(Vec<String>),
     Report(HostId, Option<(Arc<Node>, Report)>),
     Answered(LeaseId, u64, Result<(), Failure>),
+    CheckIsOver(LeaseId, u64),
     /// Another broker has taken the queue over.
     Replaced,
 }
@@ -111,7 +114,7 @@ async fn watch_directory(allocation: Allocation, dir: PathBuf, messages: mpsc::U
 impl Task {
     fn take(&mut self, now: Moment, message: Message) {
         match message {
-            Message::Submit(id, request, updates) => self.submit(id, *request, updates),
+            Message::Submit(id, request, updates) => self.submit(now, id, *request, updates),
             // A later call may have taken the job over.
             Message::Closed(id) if self.calls.get(&id).is_some_and(|call| call.updates.is_closed()) => {
                 self.end(now, id, None)
@@ -136,6 +139,12 @@ impl Task {
             Message::Nodes(names) => names.into_iter().for_each(|name| self.follow(name)),
             Message::Report(host, news) => self.cluster.report(now, host, news),
             Message::Answered(id, number, answer) => self.answered(now, id, number, answer),
+            Message::CheckIsOver(id, number) => {
+                if self.calls.get(&id).is_some_and(|call| call.checked == Some(number)) {
+                    let error = Status::unavailable("the job did not answer when its turn came; ask again");
+                    self.end(now, id, Some(error));
+                }
+            }
             Message::Replaced => {
                 for id in Vec::from_iter(self.cluster.waiting().map(|job| job.id)) {
                     self.end(
@@ -148,11 +157,14 @@ impl Task {
         }
     }
 
-    fn submit(&mut self, id: LeaseId, request: JobRequest, updates: Updates) {
+    fn submit(&mut self, now: Moment, id: LeaseId, request: JobRequest, updates: Updates) {
         let call = match self.calls.remove(&id) {
             Some(call) => {
                 call.updates.try_send(Err(Refusal::Superseded.into())).ok();
-                Call { updates, ..call }
+                if let Some(number) = call.checked {
+                    self.cluster.answered(now, id, number, Ok(()));
+                }
+                Call { updates, checked: None, ..call }
             }
             None => {
                 let (call, job) = Call::open(id, request, updates, &mut self.tickets);
@@ -182,6 +194,15 @@ impl Task {
             Err(Failure { host, refusal: Some(refusal) }) if is_dropped => {
                 let message = format!("{}: {}", text::plain(&self.hosts[host.0].0), refusal.message());
                 self.end(now, id, Some(Status::new(refusal.code(), message)));
+            }
+            Ok(()) if call.request.answers_checks => {
+                call.checked = Some(number);
+                call.tell(Update::Check(v1::Check {}));
+                let messages = self.messages.clone();
+                tokio::spawn(async move {
+                    sleep(CHECK_WITHIN).await;
+                    messages.send(Message::CheckIsOver(id, number)).ok();
+                });
             }
             answer => self.cluster.answered(now, id, number, answer.map_err(|failure| failure.host)),
         }

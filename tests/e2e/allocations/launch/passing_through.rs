@@ -97,3 +97,23 @@ fn gpus_are_given_back_when_no_rank_comes() {
     host.run(&launch("./srun", "-n 4 true")).ok();
     host.becomes_idle();
 }
+
+#[test]
+#[cfg_attr(not(all(have_tools, have_root)), ignore = "needs launchers and root")]
+fn a_suspended_launch_is_passed_over_and_keeps_its_place() {
+    let cluster = Cluster::without_brokers(2);
+    let lines = "shows() { until gpubroker status 2>&1 | grep -q \"$1\"; do sleep 0.05; done; }
+                 hold() { gpubroker launch -n 8 sh -c \"touch $1; until [ -e $1-ends ]; do sleep 0.2; done\" &
+                          until [ -e $1 ]; do sleep 0.05; done; }
+                 hold first
+                 gpubroker launch -n 8 sh -c 'echo stopped' & stopped=$!
+                 shows 'has 1 waiting'; kill -STOP $stopped; touch first-ends
+                 timeout 30 gpubroker launch -n 8 true
+                 hold second
+                 gpubroker launch -n 8 sh -c 'echo later' &
+                 shows 'has 1 waiting'; kill -CONT $stopped; shows 'has 2 waiting'
+                 touch second-ends; wait";
+    let outcome = cluster.script("job", lines).finish();
+    assert_eq!(outcome.ok(), [["stopped"; 8], ["later"; 8]].concat().join("\n"));
+    cluster.is_left_clean();
+}

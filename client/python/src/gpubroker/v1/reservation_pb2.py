@@ -19,7 +19,7 @@ from gpubroker.v1 import request_pb2 as gpubroker_dot_v1_dot_request__pb2
 from gpubroker.v1 import status_pb2 as gpubroker_dot_v1_dot_status__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1egpubroker/v1/reservation.proto\x12\x0cgpubroker.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x19gpubroker/v1/broker.proto\x1a\x1agpubroker/v1/request.proto\x1a\x19gpubroker/v1/status.proto\"\x91\x02\n\x0eReserveRequest\x12\r\n\x05ranks\x18\x01 \x01(\r\x12\x16\n\x0eranks_per_node\x18\x02 \x01(\r\x12&\n\x07options\x18\x03 \x01(\x0b\x32\x15.gpubroker.v1.Options\x12\x0f\n\x07\x63ommand\x18\x04 \x01(\t\x12$\n\x06\x63\x61ller\x18\x05 \x01(\x0b\x32\x14.gpubroker.v1.Caller\x12\x13\n\x0brequest_key\x18\x06 \x01(\t\x12\"\n\x05place\x18\x07 \x01(\x0b\x32\x13.gpubroker.v1.Place\x12/\n\x0cstart_within\x18\x08 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x0f\n\x07\x64ry_run\x18\t \x01(\x08\"\x9b\x01\n\rReserveUpdate\x12$\n\x05place\x18\x01 \x01(\x0b\x32\x13.gpubroker.v1.PlaceH\x00\x12(\n\x07waiting\x18\x02 \x01(\x0b\x32\x15.gpubroker.v1.WaitingH\x00\x12\x30\n\x0breservation\x18\x03 \x01(\x0b\x32\x19.gpubroker.v1.ReservationH\x00\x42\x08\n\x06update\"b\n\x05Place\x12\n\n\x02id\x18\x01 \x01(\t\x12)\n\x05since\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x15\n\x08priority\x18\x03 \x01(\x11H\x00\x88\x01\x01\x42\x0b\n\t_priority\"\xb1\x01\n\x0bReservation\x12\n\n\x02id\x18\x01 \x01(\t\x12!\n\x05hosts\x18\x02 \x03(\x0b\x32\x12.gpubroker.v1.Host\x12?\n\x0b\x65nvironment\x18\x03 \x03(\x0b\x32*.gpubroker.v1.Reservation.EnvironmentEntry\x1a\x32\n\x10\x45nvironmentEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"#\n\x04Host\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05ranks\x18\x02 \x01(\r\"\x11\n\x0fGetQueueRequest\"Y\n\x05Queue\x12%\n\x07waiters\x18\x01 \x03(\x0b\x32\x14.gpubroker.v1.Waiter\x12\x14\n\x0cwaiter_count\x18\x02 \x01(\r\x12\x13\n\x0b\x63oordinator\x18\x03 \x01(\t\"\x0f\n\rFollowRequest\"\x8d\x01\n\nNodeReport\x12,\n\x08hardware\x18\x01 \x01(\x0b\x32\x1a.gpubroker.v1.NodeHardware\x12\x16\n\x0eout_of_service\x18\x02 \x03(\r\x12\x0c\n\x04kept\x18\x03 \x03(\r\x12+\n\x06leases\x18\x04 \x03(\x0b\x32\x1b.gpubroker.v1.ReportedLease\"Y\n\x0cNodeHardware\x12\x11\n\tinventory\x18\x01 \x01(\t\x12\x0c\n\x04pool\x18\x02 \x03(\r\x12\x15\n\rexcluded_nics\x18\x03 \x03(\r\x12\x11\n\tsimulated\x18\x04 \x01(\x08\"\x9c\x02\n\rReportedLease\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x0b\n\x03uid\x18\x02 \x01(\r\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\r\n\x05label\x18\x04 \x01(\t\x12&\n\x03\x61ge\x18\x05 \x01(\x0b\x32\x19.google.protobuf.Duration\x12-\n\ntime_limit\x18\x06 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x16\n\x0eis_reservation\x18\x07 \x01(\x08\x12\x37\n\x06shares\x18\x08 \x03(\x0b\x32\'.gpubroker.v1.ReportedLease.SharesEntry\x1a-\n\x0bSharesEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\x32\xf9\x02\n\x0cReservations\x12\x46\n\x07Reserve\x12\x1c.gpubroker.v1.ReserveRequest\x1a\x1b.gpubroker.v1.ReserveUpdate0\x01\x12>\n\x08GetQueue\x12\x1d.gpubroker.v1.GetQueueRequest\x1a\x13.gpubroker.v1.Queue\x12G\n\nCancelJobs\x12\x1b.gpubroker.v1.CancelRequest\x1a\x1c.gpubroker.v1.CancelResponse\x12U\n\x0eSetJobPriority\x12 .gpubroker.v1.SetPriorityRequest\x1a!.gpubroker.v1.SetPriorityResponse\x12\x41\n\x06\x46ollow\x12\x1b.gpubroker.v1.FollowRequest\x1a\x18.gpubroker.v1.NodeReport0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1egpubroker/v1/reservation.proto\x12\x0cgpubroker.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x19gpubroker/v1/broker.proto\x1a\x1agpubroker/v1/request.proto\x1a\x19gpubroker/v1/status.proto\"\xa9\x02\n\x0eReserveRequest\x12\r\n\x05ranks\x18\x01 \x01(\r\x12\x16\n\x0eranks_per_node\x18\x02 \x01(\r\x12&\n\x07options\x18\x03 \x01(\x0b\x32\x15.gpubroker.v1.Options\x12\x0f\n\x07\x63ommand\x18\x04 \x01(\t\x12$\n\x06\x63\x61ller\x18\x05 \x01(\x0b\x32\x14.gpubroker.v1.Caller\x12\x13\n\x0brequest_key\x18\x06 \x01(\t\x12\"\n\x05place\x18\x07 \x01(\x0b\x32\x13.gpubroker.v1.Place\x12/\n\x0cstart_within\x18\x08 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x0f\n\x07\x64ry_run\x18\t \x01(\x08\x12\x16\n\x0e\x61nswers_checks\x18\n \x01(\x08\"\xc1\x01\n\rReserveUpdate\x12$\n\x05place\x18\x01 \x01(\x0b\x32\x13.gpubroker.v1.PlaceH\x00\x12(\n\x07waiting\x18\x02 \x01(\x0b\x32\x15.gpubroker.v1.WaitingH\x00\x12\x30\n\x0breservation\x18\x03 \x01(\x0b\x32\x19.gpubroker.v1.ReservationH\x00\x12$\n\x05\x63heck\x18\x04 \x01(\x0b\x32\x13.gpubroker.v1.CheckH\x00\x42\x08\n\x06update\"\x07\n\x05\x43heck\"b\n\x05Place\x12\n\n\x02id\x18\x01 \x01(\t\x12)\n\x05since\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x15\n\x08priority\x18\x03 \x01(\x11H\x00\x88\x01\x01\x42\x0b\n\t_priority\"\xb1\x01\n\x0bReservation\x12\n\n\x02id\x18\x01 \x01(\t\x12!\n\x05hosts\x18\x02 \x03(\x0b\x32\x12.gpubroker.v1.Host\x12?\n\x0b\x65nvironment\x18\x03 \x03(\x0b\x32*.gpubroker.v1.Reservation.EnvironmentEntry\x1a\x32\n\x10\x45nvironmentEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"#\n\x04Host\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05ranks\x18\x02 \x01(\r\"\x11\n\x0fGetQueueRequest\"Y\n\x05Queue\x12%\n\x07waiters\x18\x01 \x03(\x0b\x32\x14.gpubroker.v1.Waiter\x12\x14\n\x0cwaiter_count\x18\x02 \x01(\r\x12\x13\n\x0b\x63oordinator\x18\x03 \x01(\t\"\x0f\n\rFollowRequest\"\x8d\x01\n\nNodeReport\x12,\n\x08hardware\x18\x01 \x01(\x0b\x32\x1a.gpubroker.v1.NodeHardware\x12\x16\n\x0eout_of_service\x18\x02 \x03(\r\x12\x0c\n\x04kept\x18\x03 \x03(\r\x12+\n\x06leases\x18\x04 \x03(\x0b\x32\x1b.gpubroker.v1.ReportedLease\"Y\n\x0cNodeHardware\x12\x11\n\tinventory\x18\x01 \x01(\t\x12\x0c\n\x04pool\x18\x02 \x03(\r\x12\x15\n\rexcluded_nics\x18\x03 \x03(\r\x12\x11\n\tsimulated\x18\x04 \x01(\x08\"\x9c\x02\n\rReportedLease\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x0b\n\x03uid\x18\x02 \x01(\r\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\r\n\x05label\x18\x04 \x01(\t\x12&\n\x03\x61ge\x18\x05 \x01(\x0b\x32\x19.google.protobuf.Duration\x12-\n\ntime_limit\x18\x06 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x16\n\x0eis_reservation\x18\x07 \x01(\x08\x12\x37\n\x06shares\x18\x08 \x03(\x0b\x32\'.gpubroker.v1.ReportedLease.SharesEntry\x1a-\n\x0bSharesEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\x32\xf9\x02\n\x0cReservations\x12\x46\n\x07Reserve\x12\x1c.gpubroker.v1.ReserveRequest\x1a\x1b.gpubroker.v1.ReserveUpdate0\x01\x12>\n\x08GetQueue\x12\x1d.gpubroker.v1.GetQueueRequest\x1a\x13.gpubroker.v1.Queue\x12G\n\nCancelJobs\x12\x1b.gpubroker.v1.CancelRequest\x1a\x1c.gpubroker.v1.CancelResponse\x12U\n\x0eSetJobPriority\x12 .gpubroker.v1.SetPriorityRequest\x1a!.gpubroker.v1.SetPriorityResponse\x12\x41\n\x06\x46ollow\x12\x1b.gpubroker.v1.FollowRequest\x1a\x18.gpubroker.v1.NodeReport0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -31,31 +31,33 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_REPORTEDLEASE_SHARESENTRY']._options = None
   _globals['_REPORTEDLEASE_SHARESENTRY']._serialized_options = b'8\001'
   _globals['_RESERVEREQUEST']._serialized_start=196
-  _globals['_RESERVEREQUEST']._serialized_end=469
-  _globals['_RESERVEUPDATE']._serialized_start=472
-  _globals['_RESERVEUPDATE']._serialized_end=627
-  _globals['_PLACE']._serialized_start=629
-  _globals['_PLACE']._serialized_end=727
-  _globals['_RESERVATION']._serialized_start=730
-  _globals['_RESERVATION']._serialized_end=907
-  _globals['_RESERVATION_ENVIRONMENTENTRY']._serialized_start=857
-  _globals['_RESERVATION_ENVIRONMENTENTRY']._serialized_end=907
-  _globals['_HOST']._serialized_start=909
-  _globals['_HOST']._serialized_end=944
-  _globals['_GETQUEUEREQUEST']._serialized_start=946
-  _globals['_GETQUEUEREQUEST']._serialized_end=963
-  _globals['_QUEUE']._serialized_start=965
-  _globals['_QUEUE']._serialized_end=1054
-  _globals['_FOLLOWREQUEST']._serialized_start=1056
-  _globals['_FOLLOWREQUEST']._serialized_end=1071
-  _globals['_NODEREPORT']._serialized_start=1074
-  _globals['_NODEREPORT']._serialized_end=1215
-  _globals['_NODEHARDWARE']._serialized_start=1217
-  _globals['_NODEHARDWARE']._serialized_end=1306
-  _globals['_REPORTEDLEASE']._serialized_start=1309
-  _globals['_REPORTEDLEASE']._serialized_end=1593
-  _globals['_REPORTEDLEASE_SHARESENTRY']._serialized_start=1548
-  _globals['_REPORTEDLEASE_SHARESENTRY']._serialized_end=1593
-  _globals['_RESERVATIONS']._serialized_start=1596
-  _globals['_RESERVATIONS']._serialized_end=1973
+  _globals['_RESERVEREQUEST']._serialized_end=493
+  _globals['_RESERVEUPDATE']._serialized_start=496
+  _globals['_RESERVEUPDATE']._serialized_end=689
+  _globals['_CHECK']._serialized_start=691
+  _globals['_CHECK']._serialized_end=698
+  _globals['_PLACE']._serialized_start=700
+  _globals['_PLACE']._serialized_end=798
+  _globals['_RESERVATION']._serialized_start=801
+  _globals['_RESERVATION']._serialized_end=978
+  _globals['_RESERVATION_ENVIRONMENTENTRY']._serialized_start=928
+  _globals['_RESERVATION_ENVIRONMENTENTRY']._serialized_end=978
+  _globals['_HOST']._serialized_start=980
+  _globals['_HOST']._serialized_end=1015
+  _globals['_GETQUEUEREQUEST']._serialized_start=1017
+  _globals['_GETQUEUEREQUEST']._serialized_end=1034
+  _globals['_QUEUE']._serialized_start=1036
+  _globals['_QUEUE']._serialized_end=1125
+  _globals['_FOLLOWREQUEST']._serialized_start=1127
+  _globals['_FOLLOWREQUEST']._serialized_end=1142
+  _globals['_NODEREPORT']._serialized_start=1145
+  _globals['_NODEREPORT']._serialized_end=1286
+  _globals['_NODEHARDWARE']._serialized_start=1288
+  _globals['_NODEHARDWARE']._serialized_end=1377
+  _globals['_REPORTEDLEASE']._serialized_start=1380
+  _globals['_REPORTEDLEASE']._serialized_end=1664
+  _globals['_REPORTEDLEASE_SHARESENTRY']._serialized_start=1619
+  _globals['_REPORTEDLEASE_SHARESENTRY']._serialized_end=1664
+  _globals['_RESERVATIONS']._serialized_start=1667
+  _globals['_RESERVATIONS']._serialized_end=2044
 # @@protoc_insertion_point(module_scope)

@@ -11,7 +11,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class ReserveRequest(_message.Message):
-    __slots__ = ("ranks", "ranks_per_node", "options", "command", "caller", "request_key", "place", "start_within", "dry_run")
+    __slots__ = ("ranks", "ranks_per_node", "options", "command", "caller", "request_key", "place", "start_within", "dry_run", "answers_checks")
     RANKS_FIELD_NUMBER: _ClassVar[int]
     RANKS_PER_NODE_FIELD_NUMBER: _ClassVar[int]
     OPTIONS_FIELD_NUMBER: _ClassVar[int]
@@ -21,6 +21,7 @@ class ReserveRequest(_message.Message):
     PLACE_FIELD_NUMBER: _ClassVar[int]
     START_WITHIN_FIELD_NUMBER: _ClassVar[int]
     DRY_RUN_FIELD_NUMBER: _ClassVar[int]
+    ANSWERS_CHECKS_FIELD_NUMBER: _ClassVar[int]
     ranks: int
     ranks_per_node: int
     options: _request_pb2.Options
@@ -30,17 +31,24 @@ class ReserveRequest(_message.Message):
     place: Place
     start_within: _duration_pb2.Duration
     dry_run: bool
-    def __init__(self, ranks: _Optional[int] = ..., ranks_per_node: _Optional[int] = ..., options: _Optional[_Union[_request_pb2.Options, _Mapping]] = ..., command: _Optional[str] = ..., caller: _Optional[_Union[_request_pb2.Caller, _Mapping]] = ..., request_key: _Optional[str] = ..., place: _Optional[_Union[Place, _Mapping]] = ..., start_within: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., dry_run: bool = ...) -> None: ...
+    answers_checks: bool
+    def __init__(self, ranks: _Optional[int] = ..., ranks_per_node: _Optional[int] = ..., options: _Optional[_Union[_request_pb2.Options, _Mapping]] = ..., command: _Optional[str] = ..., caller: _Optional[_Union[_request_pb2.Caller, _Mapping]] = ..., request_key: _Optional[str] = ..., place: _Optional[_Union[Place, _Mapping]] = ..., start_within: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., dry_run: bool = ..., answers_checks: bool = ...) -> None: ...
 
 class ReserveUpdate(_message.Message):
-    __slots__ = ("place", "waiting", "reservation")
+    __slots__ = ("place", "waiting", "reservation", "check")
     PLACE_FIELD_NUMBER: _ClassVar[int]
     WAITING_FIELD_NUMBER: _ClassVar[int]
     RESERVATION_FIELD_NUMBER: _ClassVar[int]
+    CHECK_FIELD_NUMBER: _ClassVar[int]
     place: Place
     waiting: _broker_pb2.Waiting
     reservation: Reservation
-    def __init__(self, place: _Optional[_Union[Place, _Mapping]] = ..., waiting: _Optional[_Union[_broker_pb2.Waiting, _Mapping]] = ..., reservation: _Optional[_Union[Reservation, _Mapping]] = ...) -> None: ...
+    check: Check
+    def __init__(self, place: _Optional[_Union[Place, _Mapping]] = ..., waiting: _Optional[_Union[_broker_pb2.Waiting, _Mapping]] = ..., reservation: _Optional[_Union[Reservation, _Mapping]] = ..., check: _Optional[_Union[Check, _Mapping]] = ...) -> None: ...
+
+class Check(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
 
 class Place(_message.Message):
     __slots__ = ("id", "since", "priority")
