@@ -23,6 +23,15 @@ impl Batch {
         slurm::Job::find().map(Self::Slurm).or_else(pbs).unwrap_or(Self::None)
     }
 
+    /// The one that has the job's id.
+    pub fn variable(&self) -> Option<&'static str> {
+        match self {
+            Self::None => None,
+            Self::Slurm(_) => Some("SLURM_JOB_ID"),
+            Self::Pbs { .. } => Some("PBS_JOBID"),
+        }
+    }
+
     pub fn id(&self) -> Option<&str> {
         match self {
             Self::None => None,

@@ -42,3 +42,19 @@ fn jobs_keep_to_the_gpus_that_slurm_gave_and_the_brokers_take_no_slot() {
     assert_eq!(printed.lines().filter(|line| line.ends_with(['0', '1'])).count(), 11, "{printed}");
     cluster.is_left_clean();
 }
+
+#[test]
+#[cfg_attr(not(all(have_tools, have_root)), ignore = "needs Slurm and root")]
+fn one_queue_lasts_for_the_whole_job_and_serves_all_its_nodes() {
+    let cluster = Cluster::without_brokers(2);
+    // The brokers' keeper looks five times a second for whether anyone still needs them.
+    let lines = "export GPUBROKER_LAUNCHER=srun
+                 sh -c 'gpubroker launch -n 1 true; true'; sleep 1
+                 gpubroker launch -n 8 sh -c 'touch running; exec sleep 600' 2> /dev/null &
+                 until [ -e running ]; do sleep 0.05; done
+                 srun --overlap -N 1 -n 1 -w node2 gpubroker launch --timeout 0 -n 1 true || echo $?
+                 gpubroker cancel --mine > /dev/null; wait
+                 gpubroker report --all-nodes | grep -c true";
+    assert_eq!(batch(&cluster, "--gpus-per-node=4", lines), "124\n1");
+    cluster.is_left_clean();
+}

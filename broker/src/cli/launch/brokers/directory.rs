@@ -11,10 +11,12 @@ use std::{
 
 use gpubroker_client::allocation_files;
 
-use super::messages::{self, Plan};
+use super::messages::{self, Plan, Started};
 use crate::cli::launch::error::LaunchError;
 
 const PLAN: &str = "plan";
+/// For a `launch` on another of the job's nodes.
+const STARTED: &str = "started";
 /// The keeper keeps changing this file, and removes it to end the brokers.
 const ALIVE: &str = "alive";
 /// A line for each reason why nodes have no broker.
@@ -47,6 +49,16 @@ impl Directory {
     pub fn read_plan(&self) -> io::Result<Plan> {
         messages::receive(BufReader::new(File::open(self.0.join(PLAN))?))
             .ok_or(io::ErrorKind::InvalidData.into())
+    }
+
+    pub fn write_started(&self, started: &Started) -> io::Result<()> {
+        messages::send(&mut File::create(self.0.join(STARTED))?, started)
+    }
+
+    /// `None` too once the brokers are to end.
+    pub fn read_started(&self) -> Option<Started> {
+        self.sign_of_life()?;
+        messages::receive(BufReader::new(File::open(self.0.join(STARTED)).ok()?))
     }
 
     /// Without the launcher's output, which follows a notice's first line.

@@ -33,7 +33,7 @@ use gpubroker_launcher_shim::say;
 pub(super) use messages::Started;
 use messages::{Answer, Order};
 
-use super::{error::LaunchError, launcher::Launcher, site::Batch};
+use super::{error::LaunchError, launcher::Launcher, running, site::Batch};
 use crate::{cli::CliError, ids::Uid, processes};
 
 /// A keeper that is just ending answers nobody.
@@ -78,8 +78,14 @@ pub(super) fn start_once(
     let key = stable_hash(sorted.join(" ").as_bytes());
     let socket = private.socket.with_file_name(format!("{}{key:016x}", keepers_prefix(&batch, location)));
 
+    if !socket.exists()
+        && let Some(started) = started_elsewhere(&batch, &hosts, &private)
+    {
+        return Ok(started);
+    }
+
     let order = Order {
-        users: script(&batch).into_iter().chain([std::process::id()]).collect(),
+        users: job_script(&batch).into_iter().chain(script(&batch)).chain([std::process::id()]).collect(),
         launcher: launcher.for_brokers(&batch),
         service: (location.socket != private.socket).then(|| location.socket.clone()),
         private: private.into(),
@@ -152,6 +158,21 @@ fn script(batch: &Batch) -> Option<u32> {
     let is_in_our_session = unsafe { libc::getsid(script.cast_signed()) == libc::getsid(0) };
     (is_in_our_session && (batch.id().is_some() || !processes::is_interactive_shell(script, uid)))
         .then_some(script)
+}
+
+/// Our outermost ancestor that the batch system started for the job. What runs us may be gone long before it.
+fn job_script(batch: &Batch) -> Option<u32> {
+    let (uid, (variable, id)) = (Uid(rustix::process::getuid().as_raw()), batch.variable().zip(batch.id())?);
+    let is_in_the_job = |&pid: &u32| processes::initial_variable(pid, uid, variable).as_deref() == Some(id);
+    processes::lineage(parent_id()).map(|it| it.process.pid).take_while(is_in_the_job).last()
+}
+
+/// The brokers that the job's script has started from another node.
+fn started_elsewhere(batch: &Batch, hosts: &[String], private: &Location) -> Option<Started> {
+    let id = batch.id()?;
+    let dir = directory::Directory(running::status(private)?.allocation.into());
+    let is_ours = |started: &Started| started.batch.id() == Some(id);
+    dir.read_started().filter(is_ours).filter(|_| dir.read_plan().is_ok_and(|plan| plan.hosts == hosts))
 }
 
 fn connect(socket: &Path) -> io::Result<UnixStream> {

@@ -92,7 +92,12 @@ pub(super) fn brokers(order: Order, dir: &Directory, id: &str, agents: &mut Agen
     let notices =
         Vec::from_iter(problems.iter().map(|problem| format!("some nodes are left out: {problem}")));
     dir.note_left_out(&notices).ok();
-    Ok(Started { dir: dir.0.clone(), socket: plan.socket, batch, names, notices })
+    let started = Started { dir: dir.0.clone(), socket: plan.socket, batch, names, notices: Vec::new() };
+    // Brokers that a step has started end with it, so other nodes' jobs must not count on them.
+    if matches!(started.batch, Batch::Slurm(_)) && env::var_os("SLURM_STEP_ID").is_none() {
+        dir.write_started(&started).ok();
+    }
+    Ok(Started { notices, ..started })
 }
 
 /// Until each group is done, or has ended or stalled.
