@@ -65,6 +65,16 @@ impl Task {
         Err(failure)
     }
 
+    /// One that another process will look for.
+    pub fn elsewhere(words: Vec<OsString>) -> Self {
+        Self {
+            program: words.first().cloned().unwrap_or_default().into(),
+            words,
+            dropped: &[],
+            added: Vec::new(),
+        }
+    }
+
     pub(crate) fn without(self, dropped: &'static [&'static str]) -> Self {
         Self { dropped, ..self }
     }

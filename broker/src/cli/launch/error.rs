@@ -19,6 +19,11 @@ pub(super) enum LaunchError {
     #[error("--launcher has {0}, but launch chooses the hosts and counts the ranks; drop it")]
     LauncherChooses(String),
     #[error(
+        "--launcher has {0}, but launch chooses the GPUs and lets the steps overlap; drop it, and give launch \
+         --gpus for each rank"
+    )]
+    LauncherChoosesGpus(String),
+    #[error(
         "the launcher would take the argument \":\" for the start of another program; put the command in a script"
     )]
     SeveralPrograms,

@@ -72,8 +72,11 @@ pub(super) fn run(args: Args, location: Location, signals: InheritedSignals) -> 
     if let Some(name) = args.command.words.first().and_then(|program| launcher::name_of(program.as_ref())) {
         return Err(LaunchError::LauncherAsProgram(name.to_owned()).into());
     }
-    let command = Task::find(args.command.words.clone(), true)?.describe();
     let launcher = Launcher::find(args.launcher.as_deref())?;
+    let command = match launcher.changes_directory() {
+        true => Task::elsewhere(args.command.words.clone()),
+        false => Task::find(args.command.words.clone(), true)?,
+    };
     let mut options = args.shim.seat.request()?.options.unwrap_or_default();
     let mut shim_words = args.shim.words;
     // A launcher knows nothing of the other jobs, and would bind them all to the same cores.
@@ -91,7 +94,7 @@ pub(super) fn run(args: Args, location: Location, signals: InheritedSignals) -> 
         ranks: args.ranks,
         ranks_per_node: args.ranks_per_node.unwrap_or(0),
         options: Some(options),
-        command,
+        command: command.describe(),
         dry_run: args.dry_run,
         ..Default::default()
     };

@@ -43,6 +43,31 @@ fn open_mpi_5_spans_nodes() {
 
 #[test]
 #[cfg_attr(not(all(have_tools, have_root)), ignore = "needs launchers and root")]
+fn open_mpi_passes_on_the_users_choice_of_variables_beside_ours() {
+    for mpirun in ["mpirun.openmpi", "$GPUBROKER_TEST_TOOLS/openmpi5/bin/mpirun"] {
+        let cluster = Cluster::without_brokers(2);
+        let job = "-n 2 --ranks-per-node 1 sh -c 'echo $CHOSEN $INHERITED'";
+        let lines = format!(
+            "export {TO_NODES} CHOSEN=outer INHERITED=too
+             OMPI_MCA_mca_base_env_list=CHOSEN=mine gpubroker launch --launcher {mpirun} {job}
+             gpubroker launch --launcher \"{mpirun} --mca mca_base_env_list CHOSEN=mine\" {job}
+             gpubroker launch --launcher \"{mpirun} -x CHOSEN=mine\" {job}"
+        );
+        assert_eq!(cluster.script("job", &lines).finish().ok(), ["mine too"; 6].join("\n"), "{mpirun}");
+    }
+}
+
+#[test]
+#[cfg_attr(not(have_tools), ignore = "needs launchers")]
+fn a_program_is_found_in_the_directory_that_the_launcher_changes_to() {
+    let host = Host::simulating("perlmutter");
+    host.write("case/solver", "#!/bin/sh\necho solved\n");
+    let line = format!("sleep 600 | (gpubroker launch --launcher '{HYDRA} -wdir case' -n 1 ./solver >&2)");
+    host.start(&line).says("solved");
+}
+
+#[test]
+#[cfg_attr(not(all(have_tools, have_root)), ignore = "needs launchers and root")]
 fn a_host_that_cannot_be_reached_is_left_out() {
     for launcher in [MPICH, "mpirun.openmpi", "$GPUBROKER_TEST_TOOLS/openmpi5/bin/mpirun"] {
         let cluster = Cluster::without_brokers(2);
@@ -117,6 +142,7 @@ fn what_cannot_work_fails_before_it_waits() {
         ("-n 1 --launcher cat true", 125, &["cannot tell", "--launcher"]),
         ("-n 1 --launcher no-such-launcher true", 125, &["no-such-launcher"]),
         ("-n 1 --launcher 'mpirun.mpich -np 2' true", 125, &["-np", "drop it"]),
+        ("-n 1 --launcher 'srun --gpus-per-task=1' true", 125, &["--gpus-per-task", "give launch --gpus"]),
         ("-n 1 --hostfile missing true", 125, &["missing"]),
         ("-n 1 --hostfile ranges true", 125, &["line 2", "node[2-3]"]),
         ("-n 1 --hostfile empty true", 125, &["no host"]),

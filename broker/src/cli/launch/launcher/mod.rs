@@ -1,5 +1,6 @@
 //! The site's launcher: which one it is, and the command lines that it is given.
 
+mod exports;
 mod line;
 mod prun;
 mod spelling;
@@ -48,10 +49,18 @@ impl Launcher {
             program: program.clone(),
             options: Options(arguments.to_vec()),
         };
-        match launcher.options.that_choose_hosts(launcher.kind) {
-            Some(option) => Err(LaunchError::LauncherChooses(option.to_owned())),
-            None => Ok(launcher),
+        if let Some(option) = launcher.options.that_choose_hosts(launcher.kind) {
+            return Err(LaunchError::LauncherChooses(option.to_owned()));
         }
+        if let Some(option) = launcher.options.that_choose_gpus(launcher.kind) {
+            return Err(LaunchError::LauncherChoosesGpus(option.to_owned()));
+        }
+        Ok(launcher)
+    }
+
+    /// The program is then looked for from another directory than ours.
+    pub fn changes_directory(&self) -> bool {
+        self.options.change_directory()
     }
 
     pub fn is_told_not_to_bind(&self) -> bool {
@@ -80,7 +89,7 @@ impl Launcher {
         let variables = [("GPUBROKER_HOOK".to_owned(), "off".to_owned())].into();
         let tasks = Tasks { hosts: hosts.iter().map(|host| (host.clone(), 1)).collect(), variables, words };
         command.args(match self.kind {
-            Kind::Srun => spelling::srun_for_brokers(tasks, batch),
+            Kind::Srun => spelling::srun_for_brokers(&self.options, tasks, batch),
             kind => self.options.for_tasks(kind, tasks, batch),
         });
         Line::new(command, None)
@@ -104,7 +113,6 @@ impl Launcher {
 
     fn command(&self, batch: &Batch) -> Command {
         let mut command = Command::new(&self.program);
-        command.args(&self.options.0);
         variables::remove(&mut command, &variables::NOT_FOR_RANKS);
         if let Batch::Slurm(job) = batch {
             job.prepare(&mut command);

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, ffi::OsString, iter, path::Path};
 
 use serde::{Deserialize, Serialize};
 
-use super::variables;
+use super::{exports, variables};
 use crate::{
     cli::launch::{
         site::{Batch, this_host},
@@ -78,6 +78,17 @@ impl Options {
         })
     }
 
+    /// With these Slurm gives a step only some of a node's GPUs, which need not be the reserved ones.
+    pub fn that_choose_gpus(&self, kind: Kind) -> Option<&str> {
+        let names =
+            "G gpus gpus-per-node gpus-per-socket gpus-per-task ntasks-per-gpu gpu-bind gres exclusive";
+        self.find(&Vec::from_iter(names.split(' '))).filter(|_| kind == Kind::Srun)
+    }
+
+    pub fn change_directory(&self) -> bool {
+        self.find(&["wd", "wdir", "D", "chdir"]).is_some()
+    }
+
     /// Without those that lay out a job's tasks or take their output, each of which has a value.
     pub fn for_brokers(&self) -> Self {
         let for_tasks =
@@ -100,9 +111,15 @@ impl Options {
         kind != Kind::Hydra && self.find(&choices).is_none()
     }
 
-    /// What follows the user's arguments.
+    /// All the launcher's arguments.
     pub fn for_tasks(&self, kind: Kind, mut tasks: Tasks, batch: &Batch) -> Vec<OsString> {
-        let mut words: Vec<String> = Vec::new();
+        let mut words = self.0.clone();
+        if kind == Kind::OpenMpi {
+            // Ranks on this node inherit ours, and a job must not depend on where it lands.
+            let has_other_nodes = tasks.hosts.iter().any(|(host, _)| *host != this_host());
+            let names = variables::for_other_nodes(batch).filter(|_| has_other_nodes).map(|(name, _)| name);
+            exports::add(&mut words, names.chain(tasks.assignments()));
+        }
         let mut add = |more: &[&str]| words.extend(more.iter().map(|&word| word.to_owned()));
         let count = tasks.hosts.iter().map(|(_, count)| count).sum::<u32>().to_string();
         match kind {
@@ -118,13 +135,6 @@ impl Options {
                 }
                 if self.leave_binding_to_us(kind) {
                     add(&["--bind-to", "none"]);
-                }
-                if kind == Kind::OpenMpi {
-                    // Ranks on this node inherit ours, and a job must not depend on where it lands.
-                    if tasks.hosts.iter().any(|(host, _)| *host != this_host()) {
-                        variables::for_other_nodes(batch).for_each(|(name, _)| add(&["-x", &name]));
-                    }
-                    tasks.assignments().for_each(|assignment| add(&["-x", &assignment]));
                 }
                 add(&["-n", &count]);
             }
@@ -150,10 +160,10 @@ impl Options {
 }
 
 /// A step that takes nothing from the others, and that goes on when one of its tasks or nodes is lost.
-pub(super) fn srun_for_brokers(tasks: Tasks, batch: &Batch) -> Vec<OsString> {
+pub(super) fn srun_for_brokers(own: &Options, tasks: Tasks, batch: &Batch) -> Vec<OsString> {
     let options = "--overlap --overcommit --mem=0 --ntasks-per-node=1 --no-kill --kill-on-bad-exit=0 --wait=0 \
                    --mpi=none --export=ALL --input=none --job-name=gpubroker";
-    let mut words: Vec<String> = options.split(' ').map(str::to_owned).collect();
+    let mut words: Vec<String> = own.0.iter().cloned().chain(options.split(' ').map(str::to_owned)).collect();
     let nodes = match batch {
         Batch::Slurm(job) if tasks.hosts.is_empty() => job.nodes,
         _ => {
