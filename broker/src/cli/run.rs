@@ -1,19 +1,28 @@
 //! `gpubroker run`: the shim for a command that is no rank, whatever variables it inherits.
 
-use std::{cell::RefCell, path::PathBuf};
+use std::{
+    cell::RefCell,
+    path::PathBuf,
+    time::{Duration, Instant},
+};
 
 use clap::builder::{BoolishValueParser, NonEmptyStringValueParser};
-use gpubroker_client::Location;
+use gpubroker_client::{Client, Location};
 use gpubroker_launcher_shim::{
-    InheritedSignals, Task,
+    InheritedSignals, Task, block_on,
     options::{CommandArgs, SeatArgs},
+    say,
 };
+use gpubroker_proto::v1;
 
 use super::{
     CliError,
     background::{self, Side},
     print,
 };
+use crate::ids::IdPrefix;
+
+const LOOK_EVERY: Duration = Duration::from_millis(200);
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -46,6 +55,9 @@ pub(super) fn run(args: Args, location: Location, signals: InheritedSignals) -> 
     let options = request.options.get_or_insert_default();
     (options.fence, options.lease) = (args.fence, args.lease.unwrap_or_default());
     if !args.detach {
+        if let Some(prefix) = IdPrefix::parse(&options.lease) {
+            block_on(await_lease(prefix, options, &location))??;
+        }
         match task.run_in_seat(request, location, args.seat.verbose, signals)? {}
     }
     match background::detach(args.output.as_deref(), &location)? {
@@ -60,4 +72,23 @@ pub(super) fn run(args: Args, location: Location, signals: InheritedSignals) -> 
             Err(failure.into())
         }
     }
+}
+
+/// Returns once no waiter has that id, and leaves in `options` what remains of the timeout.
+async fn await_lease(id: IdPrefix, options: &mut v1::Options, location: &Location) -> Result<(), CliError> {
+    let (client, start, mut has_spoken) = (Client::at(location.clone())?, Instant::now(), false);
+    let timeout = options.timeout.and_then(|timeout| Duration::try_from(timeout).ok());
+    let is_named = |waiter: &v1::Waiter| waiter.id.parse().is_ok_and(|whole| id.ids().contains(&whole));
+    while let Some(waiter) = client.status().await?.waiters.into_iter().find(is_named) {
+        let obstacle = format!("{} has no GPUs yet: {}", waiter.id, waiter.reason);
+        if let Some(waited) = timeout.filter(|&timeout| start.elapsed() >= timeout) {
+            return Err(CliError::NotReady { waited, obstacle });
+        }
+        if !std::mem::replace(&mut has_spoken, true) {
+            say(format_args!("waiting: {obstacle}"));
+        }
+        tokio::time::sleep(LOOK_EVERY).await;
+        options.timeout = timeout.and_then(|timeout| timeout.saturating_sub(start.elapsed()).try_into().ok());
+    }
+    Ok(())
 }

@@ -66,7 +66,7 @@ fn it_is_a_job_of_its_own_that_also_ends_with_the_leases() {
 }
 
 #[test]
-fn a_launchs_first_rank_and_a_shell_have_seats_to_run_in_and_a_waiter_has_none() {
+fn a_launchs_first_rank_and_a_shell_have_seats_to_run_in_and_a_waiters_is_waited_for() {
     let host = Host::simulating("perlmutter");
     let (gate, _launch) = host.holding(&ranks(2, ""), "launch");
     let launch = host.seats("launch", 2)[0].lease().to_owned();
@@ -76,13 +76,16 @@ fn a_launchs_first_rank_and_a_shell_have_seats_to_run_in_and_a_waiter_has_none()
     assert_eq!(host.granted(&inside(&launch))[0].gpus(), "0");
     assert_eq!(host.granted(&inside(host.seat("shell").lease()))[0].gpus(), host.seat("shell").gpus());
 
-    let waiter = detach(&host, "-g 3 true");
-    for (id, words) in
-        [(&waiter[..], "still waiting"), (host.seat("gpuless").lease(), "has no GPU"), ("train", "no lease")]
-    {
+    for (id, words) in [(host.seat("gpuless").lease(), "has no GPU"), ("train", "no lease")] {
         host.run(&format!("{} true", inside(id))).fails(125, &[words]);
     }
+    let (waiters_gate, waiter) = (host.gate("waiter"), detach(&host, "-g 3 hold waiter"));
+    host.run(&format!("{} --timeout 0 true", inside(&waiter))).fails(124, &["has no GPUs yet"]);
+    let guest = host.start(&format!("{} hold guest", inside(&waiter[..6])));
+    guest.says("waiting");
     drop(gate);
+    assert_eq!(host.seat("guest").gpus(), host.seat("waiter").gpus());
+    drop(waiters_gate);
     assert_eq!(status_of(&host, &waiter), 0);
 }
 
