@@ -24,7 +24,9 @@ pub(super) enum CliError {
     Job(#[from] super::background::JobError),
     #[error("give the ids of background jobs, or --allocation DIR to wait for an allocation's brokers")]
     NothingToWaitFor,
-    #[error("this node's broker is not part of an allocation; pass --allocation DIR")]
+    #[error(
+        "this node's broker is not part of an allocation; leave out --all-nodes, or pass --allocation DIR"
+    )]
     NoAllocation,
     #[error("no answer from {0}; check those nodes and their brokers")]
     NoAnswer(String),
