@@ -202,7 +202,10 @@ fn is_an_entry(folder: &Path, name: &str) -> bool {
 
 #[allow(deprecated, reason = "the post-quantum provider is a large C build, and these keys last for one job")]
 fn provider() -> Arc<rustls::crypto::CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
+    use rustls::crypto::ring::{default_provider, kx_group};
+    // The default starts with P-384, which costs each job's connection over a millisecond.
+    let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
+    Arc::new(rustls::crypto::CryptoProvider { kx_groups, ..default_provider() })
 }
 
 fn at<E: ToString>(path: &Path) -> impl FnOnce(E) -> AllocationError + '_ {
