@@ -74,6 +74,8 @@ impl Host {
             ("OMPI_MCA_pml", "ob1"),
             ("OMPI_MCA_mpi_yield_when_idle", "1"),
             ("HYDRA_IFACE", "lo"),
+            // Looking for displays and OpenCL devices is half of what an MPI process costs.
+            ("HWLOC_PLUGINS_PATH", "/nonexistent"),
             ("UCX_TLS", "self,sm"),
         ] {
             host.set(name, value);
