@@ -136,5 +136,9 @@ fn notice(cx: &Context, lease: &Lease, cause: Cause) -> String {
         Cause::Cancelled(by) if by == lease.uid => "was cancelled".to_owned(),
         Cause::Cancelled(by) => format!("was cancelled by the admin (uid {})", by.0),
     };
-    format!("gpubroker: lease {} {what}; sending SIGTERM, and SIGKILL in {} s\n", lease.id, GRACE.as_secs())
+    let next = match cx.observer.may_signal(lease.uid) {
+        true => format!("sending SIGTERM, and SIGKILL in {} s", GRACE.as_secs()),
+        false => "the broker may not signal it, so it runs on until you end it".to_owned(),
+    };
+    format!("gpubroker: lease {} {what}; {next}\n", lease.id)
 }
