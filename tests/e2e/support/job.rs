@@ -103,8 +103,12 @@ impl Outcome {
     }
 }
 
+/// A SIGSTOP takes effect only once the process has been scheduled, so that is waited for.
 pub fn kill(pid: u32, signal: Signal) {
     kill_process(Pid::from_raw(pid as i32).unwrap(), signal).unwrap();
+    let is_stopped =
+        || fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| stat.contains(") T "));
+    wait_for("the stop", || (signal != Signal::STOP || is_stopped() || !is_running(pid)).then_some(()));
 }
 
 /// False for a zombie.

@@ -107,7 +107,8 @@ fn a_suspended_launch_is_passed_over_and_keeps_its_place() {
                           until [ -e $1 ]; do sleep 0.05; done; }
                  hold first
                  gpubroker launch -n 8 sh -c 'echo stopped' & stopped=$!
-                 shows 'has 1 waiting'; kill -STOP $stopped; touch first-ends
+                 shows 'has 1 waiting'; kill -STOP $stopped
+                 until grep -q ') T ' /proc/$stopped/stat; do sleep 0.05; done; touch first-ends
                  timeout 30 gpubroker launch -n 8 true
                  hold second
                  gpubroker launch -n 8 sh -c 'echo later' &
