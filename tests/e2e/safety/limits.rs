@@ -138,3 +138,12 @@ fn a_launch_that_meets_the_limit_on_descriptors_fails_whole_with_the_cause() {
     assert!(host.seats_so_far("never").is_empty());
     assert_eq!(host.granted(&ranks(8, "")).len(), 8);
 }
+
+#[test]
+fn a_new_broker_takes_little_memory() {
+    let host = Host::simulating("p4d");
+    host.run("gpubroker run true").ok();
+    let line = format!("awk '/^RssAnon:/ {{ print $2 }}' /proc/{}/status", host.status().broker_pid);
+    let kilobytes: u32 = host.run(&line).ok().parse().unwrap();
+    assert!(kilobytes < 20_000, "{kilobytes} kB");
+}
