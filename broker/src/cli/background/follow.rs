@@ -11,7 +11,8 @@ use gpubroker_launcher_shim::{Failure, say};
 
 use super::{directory::Directory, error::JobError, supervisor::describe_exit};
 
-const LOOK_EVERY: Duration = Duration::from_millis(50);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
+const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 
 #[derive(clap::Args)]
 pub struct LogsArgs {
@@ -31,7 +32,7 @@ pub fn logs(args: &LogsArgs) -> Result<io::Result<()>, JobError> {
         return Err(unreadable(io::Error::other("--output named something that is no regular file")));
     }
     let (mut output, mut stdout) = (File::open(&path).map_err(unreadable)?, io::stdout().lock());
-    let mut chunk = vec![0; 64 << 10];
+    let (mut chunk, start) = (vec![0; 64 << 10], Instant::now());
     loop {
         // First, so that the job's last words are read after its end.
         let is_last = !args.follow || record.read_final().map_err(|source| job.failed(source))?.is_some();
@@ -44,8 +45,13 @@ pub fn logs(args: &LogsArgs) -> Result<io::Result<()>, JobError> {
         if is_last {
             return Ok(Ok(()));
         }
-        thread::sleep(LOOK_EVERY);
+        pause(start);
     }
+}
+
+/// It grows with the wait, so that a short job's end is seen at once.
+fn pause(start: Instant) {
+    thread::sleep((start.elapsed() / 4).clamp(SHORTEST_PAUSE, LONGEST_PAUSE));
 }
 
 /// Waits for them all, and fails with the status of the first that failed.
@@ -61,7 +67,7 @@ pub fn wait(ids: &[&str], timeout: Option<Duration>) -> Result<(), JobError> {
             if let Some(waited) = timeout.filter(|&timeout| start.elapsed() >= timeout) {
                 return Err(JobError::StillRuns { id, waited });
             }
-            thread::sleep(LOOK_EVERY);
+            pause(start);
         };
         let how = match facts.exit {
             Some(exit) if exit.status == 0 => continue,
