@@ -1,6 +1,7 @@
 """Each test gets a private broker on a simulated node with four GPUs. `gpubroker` must be on PATH."""
 
 import os
+import shutil
 import signal
 import socket
 import struct
@@ -8,11 +9,13 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
 import gpubroker
+from gpubroker import _claim, _waiting
 
 
 def kill_listener(path):
@@ -57,20 +60,26 @@ class Node:
 @pytest.fixture(autouse=True)
 def node(monkeypatch):
     # Socket paths are short, so pytest's own folders will not do.
-    with tempfile.TemporaryDirectory(prefix="gpubroker-test-", dir="/tmp") as folder:
-        node = Node(Path(folder))
-        for name in [name for name in os.environ if name.startswith(("GPUBROKER_", "CUDA_"))]:
-            monkeypatch.delenv(name)
-        monkeypatch.setenv("GPUBROKER_PRIVATE_DIR", f"{folder}/private")
-        monkeypatch.setenv("GPUBROKER_SIMULATE", "perlmutter")
-        monkeypatch.chdir(folder)
-        signal.signal(signal.SIGALRM, lambda *_: pytest.fail("only a broken test waits this long"))
-        signal.alarm(90)
-        yield node
-        signal.alarm(0)
-        for child in node.children:
-            with child:
-                if child.returncode is None:
-                    os.killpg(child.pid, signal.SIGKILL)
-        for path in node.folder.glob("**/*.sock"):
-            kill_listener(path)
+    folder = tempfile.mkdtemp(prefix="gpubroker-test-", dir="/tmp")
+    node = Node(Path(folder))
+    for name in [name for name in os.environ if name.startswith(("GPUBROKER_", "CUDA_"))]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("GPUBROKER_PRIVATE_DIR", f"{folder}/private")
+    monkeypatch.setenv("GPUBROKER_SIMULATE", "perlmutter")
+    monkeypatch.chdir(folder)
+    signal.signal(signal.SIGALRM, lambda *_: pytest.fail("only a broken test waits this long"))
+    signal.alarm(90)
+    yield node
+    signal.alarm(0)
+    for child in node.children:
+        with child:
+            if child.returncode is None:
+                os.killpg(child.pid, signal.SIGKILL)
+    # A lease that is still held would start a new broker.
+    for claim in _claim._held.copy():
+        with suppress(gpubroker.Error):
+            _waiting.answer(claim.release())
+    for path in node.folder.glob("**/*.sock"):
+        kill_listener(path)
+    # What has just been killed may still write a file.
+    shutil.rmtree(folder, ignore_errors=True)
