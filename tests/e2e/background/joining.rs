@@ -81,6 +81,7 @@ fn a_launchs_first_rank_and_a_shell_have_seats_to_run_in_and_a_waiters_is_waited
     }
     let (waiters_gate, waiter) = (host.gate("waiter"), detach(&host, "-g 3 hold waiter"));
     host.run(&format!("{} --timeout 0 true", inside(&waiter))).fails(124, &["has no GPUs yet"]);
+    host.run(&format!("{} --detach true", inside(&waiter))).fails(125, &["still waiting"]);
     let guest = host.start(&format!("{} hold guest", inside(&waiter[..6])));
     guest.says("waiting");
     drop(gate);
